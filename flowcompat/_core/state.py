@@ -1,0 +1,83 @@
+"""What changes the meaning of a call: per-thread modes, and the process-wide kernel policy."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class ThreadState(threading.local):
+    """Class attributes are each thread's starting values."""
+
+    grad = True
+    inference = False
+    detect_anomaly = False
+    anomaly_checks_nan = True
+    default_device: Any = None
+    saved_tensor_hooks: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+    saved_tensor_hooks_refusal: str | None = None  # the error for setting those, where that is ruled out
+    # Setting either of these two also takes an `interception.hold()` for as long as it is set.
+    function_modes: tuple[Any, ...] = ()
+    autocast: Callable[..., Any] | None = None
+    # Off inside an op, so that `__torch_function__` sees only the public call.
+    handlers = True
+    subclass_handlers = True
+
+
+state = ThreadState()
+
+
+@contextlib.contextmanager
+def setting(**values: Any) -> Iterator[None]:
+    """Change this thread's state for a block."""
+    before = {name: getattr(state, name) for name in values}
+    vars(state).update(values)
+    try:
+        yield
+    finally:
+        vars(state).update(before)
+
+
+class Interception:
+    """Whether anything in the process (a mode, autocast, a live tensor subclass) may want to see public calls.
+
+    While `holds` is empty, a call skips all those checks for the price of one truth test.
+    """
+
+    __slots__ = ("holds",)
+
+    def __init__(self) -> None:
+        self.holds: list[None] = []  # a list, since append and pop are atomic
+
+    def hold(self) -> None:
+        self.holds.append(None)
+
+    def release(self) -> None:
+        self.holds.pop()
+
+
+interception = Interception()
+
+
+class KernelPolicy:
+    """From how many elements on generated code is used instead of the reference kernels."""
+
+    __slots__ = ("elementwise", "fused", "name")
+
+    def __init__(self) -> None:
+        self.choose(os.environ.get("FLOWCOMPAT_KERNELS") or "auto")
+
+    def choose(self, name: str) -> None:
+        thresholds = {"auto": (1 << 15, 1 << 8), "always": (1, 1), "reference": (sys.maxsize, sys.maxsize)}
+        if name not in thresholds:
+            raise ValueError(f"FLOWCOMPAT_KERNELS must be one of {', '.join(thresholds)}, but is {name!r}")
+        self.name = name
+        # One numpy call is hard to beat on small input. A fused kernel replaces many, so it pays off sooner.
+        self.elementwise, self.fused = thresholds[name]
+
+
+policy = KernelPolicy()

@@ -1,0 +1,5 @@
+"""The named tuples that ops such as `max` return."""
+
+from flowcompat._core.namespace import publish
+
+__getattr__ = publish(globals())
