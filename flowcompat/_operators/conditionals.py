@@ -1,0 +1,199 @@
+"""Ops that pick each element from one of their operands: by a mask, or by size."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from flowcompat._core import dtypes
+from flowcompat._core.dispatch import composite
+from flowcompat._core.elementwise import Elementwise, Function, binary, scalar_array
+from flowcompat._core.tensor import Tensor, from_host
+from flowcompat._operators.pointwise import BOTH, PRIVATE, ufunc
+
+_where = Elementwise(
+    "where",
+    ["condition", "input", "other"],
+    ufunc("where"),
+    masks=1,
+    grads={
+        "input": lambda grad, condition: _where(condition, grad, 0),
+        "other": lambda grad, condition: _where(condition, 0, grad),
+    },
+)
+
+
+@composite("torch")
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """`input` where the condition holds and `other` elsewhere. With neither, the indices at which it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if condition._kind.dtype is dtypes.uint8:
+        warnings.warn("where received a uint8 condition tensor. Use a boolean condition instead.", stacklevel=3)
+        condition = condition.bool()
+    if condition._kind.dtype is not dtypes.bool_:
+        raise RuntimeError(
+            f"where expected condition to be a boolean tensor, but got a tensor with dtype {condition.dtype.label}"
+        )
+    return _where(condition, input, other)
+
+
+@composite("Tensor", name="where")
+def _where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return where(condition, input, other)
+
+
+_masked_fill = Elementwise(
+    "masked_fill",
+    ["mask", "input", "value"],
+    lambda xp: lambda mask, input, value: xp.where(mask, value, input),
+    masks=1,
+    grads={"input": lambda grad, mask: _where(mask, 0, grad), "value": lambda grad, mask: _where(mask, grad, 0)},
+)
+
+
+def _check_holds(dtype: dtypes.dtype, value: Any) -> None:
+    """Raise if a number is out of the range of `dtype`."""
+    if dtype is dtypes.bool_ or dtype.is_complex or value == 0:
+        return
+    if dtype.is_floating_point:
+        fits = not dtypes.finfo(dtype).max < abs(value) < math.inf
+    else:
+        limits = dtypes.iinfo(dtype)
+        fits = (limits.min or -limits.max) <= value.real <= limits.max  # negative numbers wrap into unsigned types
+    if value.imag or not fits:
+        raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
+
+
+@composite(*BOTH, inplace=True)
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    """`input` with `value` wherever the mask is true."""
+    dtype = input._kind.dtype
+    if mask._kind.dtype is not dtypes.bool_:
+        raise RuntimeError(f"masked_fill_ only supports boolean masks, but got mask with dtype {mask.dtype.name}")
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(
+                f"masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {value.ndim} "
+                "dimension(s)."
+            )
+        value = value.to(input.device if value.is_cuda else value.device, dtype)
+    else:
+        category = dtypes.of_scalar(value).category
+        _check_holds(dtype, value)
+        if category > dtype.category:
+            value = from_host(scalar_array(value, dtype))
+    result = _masked_fill(mask, input, value)
+    return result if result._kind.contiguous else result.contiguous()
+
+
+def _share(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
+    return _where(beaten, 0, _where(tied, grad / 2, grad))
+
+
+maximum = binary(
+    "maximum",
+    ufunc("maximum"),
+    accepts="bif",
+    inplace=False,
+    grads={
+        "input": lambda grad, input, other: _share(grad, input == other, input < other),
+        "other": lambda grad, input, other: _share(grad, input == other, other < input),
+    },
+)
+minimum = binary(
+    "minimum",
+    ufunc("minimum"),
+    accepts="bif",
+    inplace=False,
+    grads={
+        "input": lambda grad, input, other: _share(grad, input == other, input > other),
+        "other": lambda grad, input, other: _share(grad, input == other, other > input),
+    },
+)
+
+
+def _ignoring_nan(name: str, wins: Function) -> None:
+    grads = {
+        "input": lambda grad, input, other: _where(wins(input, other) | other.isnan(), grad, 0),
+        "other": lambda grad, input, other: _where(wins(input, other) | other.isnan(), 0, grad),
+    }
+    binary(name, ufunc(name), accepts="bif", inplace=False, grads=grads)
+
+
+_ignoring_nan("fmax", lambda input, other: input >= other)
+_ignoring_nan("fmin", lambda input, other: input <= other)
+
+
+def _one_bound(name: str, node: str, within: Function, beyond: Function) -> Function:
+    grads = {
+        "input": lambda grad, input, other: _where(within(input, other), grad, 0),
+        "other": lambda grad, input, other: _where(beyond(input, other), grad, 0),
+    }
+    return binary(name, ufunc(name), accepts="bif", grads=grads, node=node, **PRIVATE)
+
+
+_at_least = _one_bound("maximum", "ClampMinBackward0", lambda x, low: x >= low, lambda x, low: x < low)
+_at_most = _one_bound("minimum", "ClampMaxBackward0", lambda x, high: x <= high, lambda x, high: x > high)
+_clamp = Elementwise(
+    "clamp",
+    ["input", "min", "max"],
+    lambda xp: lambda input, low, high: xp.minimum(xp.maximum(input, low), high),
+    accepts="bif",
+    node="ClampBackward1",
+    grads={
+        "input": lambda grad, input, min, max: _where((input >= min) & (input <= max), grad, 0),
+        "min": lambda grad, input, min, max: _where((input < min) & (min < max), grad, 0),
+        "max": lambda grad, input, min, max: _where((input > max) | (max < min), grad, 0),
+    },
+)
+
+
+def _bounding(input: Tensor, low: Any, high: Any) -> tuple[Any, ...]:
+    """The record for these bounds, and then those of them that are given."""
+    if low is None and high is None:
+        raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
+    if input._kind.dtype.category == dtypes.INTEGRAL:
+        for bound in (low, high):
+            if type(bound) is int:
+                _check_holds(input.dtype, bound)
+    return (_at_most, high) if low is None else (_at_least, low) if high is None else (_clamp, low, high)
+
+
+@composite(*BOTH, aliases=["clip"])
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """Each element, moved into the range from `min` to `max`. A NaN bound gives NaN."""
+    op, *bounds = _bounding(input, min, max)
+    return op(input, *bounds)
+
+
+@composite(*BOTH, aliases=["clip_"])
+def clamp_(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """`clamp`, written into `input`."""
+    op, *bounds = _bounding(input, min, max)
+    return getattr(op, "op", op).inplace(input, *bounds)
+
+
+@composite(*BOTH, inplace=BOTH)
+def clamp_min(input: Tensor, min: Any) -> Tensor:
+    """Each element, raised to `min` if it is lower."""
+    return clamp(input, min)
+
+
+@composite(*BOTH, inplace=BOTH)
+def clamp_max(input: Tensor, max: Any) -> Tensor:
+    """Each element, lowered to `max` if it is higher."""
+    return clamp(input, None, max)
+
+
+_heaviside = binary("heaviside", lambda xp: lambda x, at_zero: xp.where(x == 0, at_zero, x > 0), accepts="bif", **PRIVATE)
+
+
+@composite(*BOTH, inplace=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, 1 above it, and `values` at zero."""
+    if input.dtype is not values.dtype:
+        raise RuntimeError("heaviside is not yet implemented for tensors with different dtypes.")
+    return _heaviside(input, values)
