@@ -93,62 +93,50 @@ def _share(grad: Tensor, tied: Tensor, beaten: Tensor) -> Tensor:
     return _where(beaten, 0, _where(tied, grad / 2, grad))
 
 
-maximum = binary(
-    "maximum",
-    ufunc("maximum"),
-    accepts="bif",
-    inplace=False,
-    grads={
-        "input": lambda grad, input, other: _share(grad, input == other, input < other),
-        "other": lambda grad, input, other: _share(grad, input == other, other < input),
-    },
+_TO_LARGER: dict[str, Function] = {
+    "input": lambda grad, input, other: _share(grad, input == other, input < other),
+    "other": lambda grad, input, other: _share(grad, input == other, other < input),
+}
+_TO_SMALLER: dict[str, Function] = {
+    "input": lambda grad, input, other: _share(grad, input == other, input > other),
+    "other": lambda grad, input, other: _share(grad, input == other, other > input),
+}
+maximum = binary("maximum", ufunc("maximum"), accepts="bif", inplace=False, grads=_TO_LARGER)
+minimum = binary("minimum", ufunc("minimum"), accepts="bif", inplace=False, grads=_TO_SMALLER)
+binary("fmax", ufunc("fmax"), accepts="bif", inplace=False, grads=_TO_LARGER)
+binary("fmin", ufunc("fmin"), accepts="bif", inplace=False, grads=_TO_SMALLER)
+
+
+def _one_bound(name: str, node: str, grad: Function) -> Function:
+    return binary(name, ufunc(name), accepts="bif", grads={"input": grad}, node=node, **PRIVATE)
+
+
+def _two_bounds(node: str, **grads: Function) -> Elementwise:
+    def kernel(xp: Any) -> Function:
+        return lambda input, low, high: xp.minimum(xp.maximum(input, low), high)
+
+    return Elementwise("clamp", ["input", "min", "max"], kernel, accepts="bif", node=node, grads=grads)
+
+
+def _between_grad(grad: Tensor, input: Tensor, min: Tensor, max: Tensor) -> Tensor:
+    return _share(grad, ((input == min) | (input == max)) & (min < max), (input < min) | (input > max))
+
+
+def _lower_bound_grad(grad: Tensor, input: Tensor, min: Tensor, max: Tensor) -> Tensor:
+    return _where((input == min) & (min < max), grad / 2, _where((input < min) & (min <= max), grad, 0))
+
+
+def _upper_bound_grad(grad: Tensor, input: Tensor, min: Tensor, max: Tensor) -> Tensor:
+    return _where((input == max) & (min < max), grad / 2, _where((input > max) | (max < min), grad, 0))
+
+
+# An element that lies on a bound gets no gradient if the bound is a number, and shares it with a tensor.
+_at_least = _one_bound("maximum", "ClampMinBackward0", lambda grad, input, other: _where(input > other, grad, 0))
+_at_most = _one_bound("minimum", "ClampMaxBackward0", lambda grad, input, other: _where(input < other, grad, 0))
+_between_numbers = _two_bounds(
+    "ClampBackward1", input=lambda grad, input, min, max: _where((input > min) & (input < max), grad, 0)
 )
-minimum = binary(
-    "minimum",
-    ufunc("minimum"),
-    accepts="bif",
-    inplace=False,
-    grads={
-        "input": lambda grad, input, other: _share(grad, input == other, input > other),
-        "other": lambda grad, input, other: _share(grad, input == other, other > input),
-    },
-)
-
-
-def _ignoring_nan(name: str, wins: Function) -> None:
-    grads = {
-        "input": lambda grad, input, other: _where(wins(input, other) | other.isnan(), grad, 0),
-        "other": lambda grad, input, other: _where(wins(input, other) | other.isnan(), 0, grad),
-    }
-    binary(name, ufunc(name), accepts="bif", inplace=False, grads=grads)
-
-
-_ignoring_nan("fmax", lambda input, other: input >= other)
-_ignoring_nan("fmin", lambda input, other: input <= other)
-
-
-def _one_bound(name: str, node: str, within: Function, beyond: Function) -> Function:
-    grads = {
-        "input": lambda grad, input, other: _where(within(input, other), grad, 0),
-        "other": lambda grad, input, other: _where(beyond(input, other), grad, 0),
-    }
-    return binary(name, ufunc(name), accepts="bif", grads=grads, node=node, **PRIVATE)
-
-
-_at_least = _one_bound("maximum", "ClampMinBackward0", lambda x, low: x >= low, lambda x, low: x < low)
-_at_most = _one_bound("minimum", "ClampMaxBackward0", lambda x, high: x <= high, lambda x, high: x > high)
-_clamp = Elementwise(
-    "clamp",
-    ["input", "min", "max"],
-    lambda xp: lambda input, low, high: xp.minimum(xp.maximum(input, low), high),
-    accepts="bif",
-    node="ClampBackward1",
-    grads={
-        "input": lambda grad, input, min, max: _where((input >= min) & (input <= max), grad, 0),
-        "min": lambda grad, input, min, max: _where((input < min) & (min < max), grad, 0),
-        "max": lambda grad, input, min, max: _where((input > max) | (max < min), grad, 0),
-    },
-)
+_between_tensors = _two_bounds("ClampBackward0", input=_between_grad, min=_lower_bound_grad, max=_upper_bound_grad)
 
 
 def _bounding(input: Tensor, low: Any, high: Any) -> tuple[Any, ...]:
@@ -159,7 +147,12 @@ def _bounding(input: Tensor, low: Any, high: Any) -> tuple[Any, ...]:
         for bound in (low, high):
             if type(bound) is int:
                 _check_holds(input.dtype, bound)
-    return (_at_most, high) if low is None else (_at_least, low) if high is None else (_clamp, low, high)
+    tensors = isinstance(low, Tensor) or isinstance(high, Tensor)
+    if low is None:
+        return minimum if tensors else _at_most, high
+    if high is None:
+        return maximum if tensors else _at_least, low
+    return _between_tensors if tensors else _between_numbers, low, high
 
 
 @composite(*BOTH, aliases=["clip"])

@@ -40,9 +40,17 @@ def kept(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
     return reduced.reshape(reduced_shape(shape, dims, True))
 
 
-def reduction_rule(input: Tensor, dims: Shape, keepdim: bool, *rest: Any) -> Spec:
-    """The rule of a reduction that keeps the dtype."""
-    return Spec(reduced_shape(input._array.shape, dims, keepdim), input._kind.dtype)
+def finished(reduced: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    """The result of a fused reduction, from its form with `keepdim=True`."""
+    reduced = reduced.contiguous()
+    return reduced if keepdim else reduced.view(reduced_shape(reduced._array.shape, dims, False)).detach()
+
+
+def shifted(input: Tensor, dim: int, steps: int, fill: float) -> Tensor:
+    """`input` moved along `dim` towards higher indices, with `fill` in the places that it leaves."""
+    result, remaining = input.new_full(input.shape, fill), input.shape[dim] - abs(steps)
+    result.narrow(dim, max(steps, 0), remaining).copy_(input.narrow(dim, max(-steps, 0), remaining))
+    return result
 
 
 def accumulated(dtype: dtypes.dtype) -> dtypes.dtype:
@@ -54,7 +62,7 @@ def _total_rule(input: Tensor, dims: Shape, keepdim: bool) -> Spec:
     return Spec(reduced_shape(input._array.shape, dims, keepdim), accumulated(input._kind.dtype))
 
 
-_ACCUMULATORS = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
+ACCUMULATORS = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 
 
 def sum_array(input: Array, dims: Shape, keepdim: bool) -> Array:
@@ -65,7 +73,7 @@ def sum_array(input: Array, dims: Shape, keepdim: bool) -> Array:
         # numpy sums pairwise only along contiguous memory, and otherwise one element after another.
         if short or (dims[0] + len(dims) == input.ndim and input.flags.c_contiguous):
             return input.sum(dims, None, None, keepdim)
-    return input.sum(dims, _ACCUMULATORS[kind], None, keepdim)
+    return input.sum(dims, ACCUMULATORS[kind], None, keepdim)
 
 
 def _sum(xp: Any, input: Array, dims: Shape, keepdim: bool) -> Array:
@@ -97,14 +105,8 @@ def _prod_grad(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> Tens
         return grad * (kept(result, shape, dims) / input).conj()
     # With zeros about, each element's factor is the product of those before it and of those after it.
     line, dim = (input, dims[0]) if len(dims) == 1 else (input.flatten(), 0)
-    others = _product_before(line, dim) * _product_before(line.flip(dim), dim).flip(dim)
+    others = shifted(line, dim, 1, 1).cumprod(dim) * shifted(line, dim, -1, 1).flip(dim).cumprod(dim).flip(dim)
     return grad * others.reshape(shape).conj()
-
-
-def _product_before(input: Tensor, dim: int) -> Tensor:
-    first = input.new_zeros(input.shape, dtype=dtypes.bool_)
-    first.select(dim, 0).fill_(True)
-    return input.roll(1, dim).masked_fill(first, 1).cumprod(dim)
 
 
 def _overloads(kernel: Function, node: str, grad: Function) -> list[Any]:
@@ -242,7 +244,7 @@ def _logsumexp(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
         total = (input - peak).exp().sum(dims, keepdim=True).log() + peak
     else:
         total = _logsumexp_values(input, dims=dims)
-    return total.contiguous() if keepdim else total.squeeze(dims).clone(memory_format=geometry.contiguous_format)
+    return finished(total, dims, keepdim)
 
 
 @composite(*BOTH, "special")
