@@ -39,6 +39,8 @@ _LAZY = {
         is_autocast_cpu_enabled get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
         set_autocast_cache_enabled clear_autocast_cache""",
     "func": "vmap",
+    "cuda": "Stream Event OutOfMemoryError",
+    "futures": "Future",
 }
 _HOME = {name: module for module, names in _LAZY.items() for name in names.split()}
 

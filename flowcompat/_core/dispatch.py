@@ -78,6 +78,8 @@ def public(function: Function, name: str, front: Function | None = None) -> Func
 
     def run(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
+        if isinstance(out, Tensor) and hasattr(function, "follows_out"):  # a factory makes what `out` can hold
+            kwargs = {"dtype": out.dtype, "device": out.device} | {k: v for k, v in kwargs.items() if v is not None}
         return function(*args, **kwargs) if out is None else write_out(name, out, function(*args, **kwargs))
 
     def form(*args: Any, **kwargs: Any) -> Any:

@@ -46,7 +46,10 @@ def _for_each_head(tensor: Tensor, query: Tensor) -> Tensor:
 # Fused, so that the scores, which grow with the square of the length, are never kept.
 @fused("ScaledDotProductFlashAttentionForCpuBackward0")
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
-    return _step_by_step(query, key, value, mask, is_causal, scale, 0.0)
+    result = _step_by_step(query, key, value, mask, is_causal, scale, 0.0)
+    if result.shape != query.shape or query.is_contiguous() or query.stride(-1) != 1:
+        return result
+    return EXPORTS[""]["empty_like"](query).copy_(result)  # so that putting the heads back together needs no copy
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool) -> None:

@@ -6,13 +6,15 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core import elementwise
 from flowcompat._core.backend import CPU, backend_of
 from flowcompat._core.device import device
 from flowcompat._core.dispatch import export
 from flowcompat._core.state import state
 from flowcompat._core.storage import UntypedStorage
-from flowcompat._core.tensor import Tensor
+from flowcompat._core.tensor import Tensor, from_host
 
 # Our CPU kernels are always deterministic and always in full precision, which every value of these allows.
 _requests: dict[str, Any] = {"deterministic": False, "warn_only": False, "matmul_precision": "highest"}
@@ -118,6 +120,31 @@ def _check(cond: Any, message: Callable[[], str] | None = None) -> None:
 def _check_with(error_type: type[Exception], cond: Any, message: Callable[[], str] | None = None) -> None:
     if not cond:
         raise error_type("Expected cond to be True, but got False." if message is None else message())
+
+
+@top_level
+def _check_is_size(size: int, message: Callable[[], str] | None = None, *, max: int | None = None) -> None:
+    _check(size >= 0 and (max is None or size <= max), message)
+
+
+@top_level
+def _check_tensor_all(cond: Tensor, message: Callable[[], str] | None = None) -> None:
+    _check(cond.all(), message)
+
+
+@top_level
+def _check_tensor_all_with(error_type: type[Exception], cond: Tensor, message: Callable[[], str] | None = None) -> None:
+    _check_with(error_type, cond.all(), message)
+
+
+@top_level
+def _assert_async(input: Tensor, assert_msg: str = "Expected Tensor with single nonzero value, but got zero") -> None:
+    _check(input.is_meta or input, lambda: assert_msg)
+
+
+@top_level
+def _shape_as_tensor(input: Tensor) -> Tensor:
+    return from_host(np.array(input.shape, np.int64))
 
 
 # Sizes are never symbolic here, so these are Python's own.

@@ -181,7 +181,8 @@ class OpNode(Node):
         name = _TORCH_NAMES.get(name, name)
         if not attribute.startswith("_saved_") or name not in self.saved:
             raise AttributeError(f"'{type(self).__name__}' object has no attribute '{attribute}'")
-        return self._value(name)
+        value = self._value(name)
+        return value % 2**64 if name == "dim" and type(value) is int else value  # torch's reads as unsigned
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -1,0 +1,138 @@
+"""A kernel is a function of a task number. Its sizes are run-time arguments, so that new shapes need no compile."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from flowcompat._codegen import target
+from flowcompat._codegen.ir import F32, F64, I64, Code, Pointer, Value
+from flowcompat._core import dtypes
+from flowcompat._core.backend import Shape, host_address
+from flowcompat._devices.cpu.pool import native_address, pool
+
+Operand = tuple[dtypes.dtype, Shape, Shape]  # dtype, shape and strides
+
+planned = functools.lru_cache(maxsize=2048)
+_MOST_SCRATCH = 1 << 34
+
+
+class Kernel(Code):
+    """Declare operands in the order in which a launch gives them, and sizes by name."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
+        self._operands, self._sizes = self.pointer_parameter(I64), self.pointer_parameter(I64)
+        (self.task,) = self.integer_parameters(1)
+        self.scratch = self.pointer_parameter()  # this thread's own, aligned to a cache line
+        self.formats = ""
+        self.size_names: list[str] = []
+
+    def array(self, element: str = F32) -> Pointer:
+        self.formats += "Q"
+        return self.pointer_at(self._operands[len(self.formats) - 1], element)
+
+    def number(self) -> Value:
+        self.formats += "d"
+        return self._operands.of(F64)[len(self.formats) - 1]
+
+    def size(self, name: str) -> Value:
+        if name not in self.size_names:
+            self.size_names.append(name)
+        return self._sizes[self.size_names.index(name)]
+
+    def sizes(self, names: str) -> list[Value]:
+        return [self.size(name) for name in names.split()]
+
+    def size_list(self, name: str, count: int) -> list[Value]:
+        """Sizes that a launch gives as one sequence."""
+        return [self.size(f"{name}.{place}") for place in range(count)]
+
+    def size_block(self, name: str, count: int) -> Pointer:
+        """The same, left in memory for a routine to read."""
+        self.size_list(name, count)
+        return self._sizes + self.size_names.index(f"{name}.0")
+
+    @functools.cached_property
+    def address(self) -> int:
+        return native_address(self.finish())
+
+    def launch(self, tasks: int, scratch: int = 0, **sizes: int | Sequence[int]) -> Launch:
+        """Fix the sizes. `scratch` counts the floats that each thread needs."""
+        values = []
+        for name in self.size_names:
+            key, _, place = name.partition(".")
+            given: Any = sizes[key]
+            values.append(given[int(place)] if place else given)
+        if tasks >= 1 << 31 or scratch >= _MOST_SCRATCH:
+            raise RuntimeError(f"{self.title}: the sizes {sizes} are too large to compute with")
+        return Launch(self, struct.pack(f"{len(values)}q", *values), tasks, round_up(4 * scratch, 64))
+
+
+class Launch:
+    """A kernel with its sizes. Call it with the arrays, or None, and then the numbers."""
+
+    def __init__(self, kernel: Kernel, sizes: bytes, tasks: int, scratch_bytes: int) -> None:
+        self.address, self.sizes, self.tasks, self.scratch_bytes = kernel.address, sizes, tasks, scratch_bytes
+        self.pack, self.arrays = struct.Struct(kernel.formats).pack, kernel.formats.count("Q")
+
+    def __call__(self, *operands: Any) -> None:
+        addresses = [0 if array is None else host_address(array) for array in operands[: self.arrays]]
+        pool.run(
+            self.address, self.pack(*addresses, *operands[self.arrays :]), self.sizes, self.tasks, self.scratch_bytes
+        )
+
+
+def setup() -> tuple[target.Target, int]:
+    """What every plan depends on besides its op: the vector shape and the number of threads."""
+    return target.current(), pool.threads
+
+
+@functools.cache
+def is_single_or_half(dtype: dtypes.dtype) -> bool:
+    """Whether kernels, which compute in float32, can read and write this dtype with no loss."""
+    return dtype in (dtypes.float32, dtypes.bfloat16) or (dtype is dtypes.float16 and target.host().converts_float16)
+
+
+def divide_up(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return divide_up(count, multiple) * multiple
+
+
+def even_blocks(count: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal blocks of about `most` that cover `count`."""
+    return round_up(divide_up(count, divide_up(count, round_up(max(most, 1), multiple))), multiple)
+
+
+def split_index(index: Value, sizes: Sequence[Any]) -> list[Value]:
+    """A flat index as one index for each of `sizes`, the last of which moves fastest, with what is left first."""
+    indices = []
+    for size in reversed(sizes):
+        indices.append(index % size)
+        index = index // size
+    return [index, *reversed(indices)]
+
+
+def dot(indices: Sequence[Any], strides: Sequence[Any]) -> Any:
+    return sum(index * stride for index, stride in zip(indices, strides, strict=True))
+
+
+def merge_dims(shape: Sequence[int], strides: Sequence[Sequence[int]], dims: Sequence[int]) -> list[tuple[int, ...]]:
+    """The fewest loops that walk `dims`, outermost first. Each is its size, then its stride in each operand."""
+    loops: list[tuple[int, ...]] = []
+    for dim in dims:
+        size, steps = shape[dim], [each[dim] for each in strides]
+        if size != 1:
+            joins = loops and all(outer == size * step for outer, step in zip(loops[-1][1:], steps))
+            loops.append((size * loops.pop()[0] if joins else size, *steps))
+    return loops
+
+
+def padded_loops(loops: Sequence[tuple[int, ...]], count: int, operands: int) -> list[tuple[int, ...]]:
+    """Exactly `count` loops, by adding outer ones of size 1."""
+    return [(1, *[0] * operands)] * (count - len(loops)) + list(loops)
