@@ -1,0 +1,1 @@
+"""The command line: run, port and check programs, and work with checkpoints."""
