@@ -1,0 +1,1 @@
+"""The parts of a DataLoader: fetching, collation and worker processes."""
