@@ -1,0 +1,1 @@
+"""Support for the modules that exist because libraries expect them of torch."""

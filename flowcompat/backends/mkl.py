@@ -1,0 +1,5 @@
+"""flowcompat does not call MKL."""
+
+from flowcompat._compat import inert
+
+is_available = inert.never
