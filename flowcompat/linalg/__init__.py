@@ -1,0 +1,5 @@
+"""Linear algebra."""
+
+from flowcompat._core.namespace import publish
+
+__getattr__ = publish(globals())
