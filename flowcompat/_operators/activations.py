@@ -179,7 +179,7 @@ _LOGSIGMOID = Activation("LogSigmoid", log_sigmoid_of, lambda grad, input: grad 
 @composite("nn.functional")
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of each element's sigmoid."""
-    return _LOGSIGMOID(input)
+    return _LOGSIGMOID(input.contiguous())
 
 
 def _elu(input: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
@@ -269,7 +269,7 @@ def _rrelu(input: Tensor, lower: float, upper: float, training: bool, generator:
         leaking = input <= 0
         drawn = input.new_empty(int(leaking.sum()), dtype=dtypes.float64).uniform_(lower, upper, generator=generator)
         slope = input.new_ones(input.shape).masked_scatter(leaking, drawn.to(input.dtype))
-    return _RRELU(input, slope, inplace=inplace)
+    return _RRELU(input if inplace else input.contiguous(), slope, inplace=inplace)
 
 
 @composite("nn.functional")
@@ -289,7 +289,7 @@ def _rrelu_with_generator(
 
 
 def _threshold(input: Tensor, threshold: float, value: float) -> Tensor:
-    return input.masked_fill(input <= threshold, value)
+    return input.where(~(input <= threshold), value)
 
 
 def _threshold_gradient(grad: Tensor, input: Tensor, threshold: float, value: float) -> Tensor:
@@ -367,7 +367,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _hardshrink(input: Tensor, lambd: float) -> Tensor:
-    return input.masked_fill(input.abs() <= lambd, 0)
+    return input.where(~(input.abs() <= lambd), 0)
 
 
 def _softshrink(input: Tensor, lambd: float) -> Tensor:
@@ -392,7 +392,8 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each element `lambd` towards zero, and no further than to zero."""
     require_floating("softshrink", input)
-    if not 0 <= lambd <= (largest := dtypes.finfo(input.dtype).max):
+    largest = dtypes.finfo(input.dtype).max
+    if not 0 <= lambd <= largest:
         raise RuntimeError(f"lambda must be in range [0, {largest:g}] for {input.dtype}, but found {lambd}")
     return _SOFTSHRINK(input, float(lambd))
 

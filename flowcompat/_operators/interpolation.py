@@ -54,19 +54,34 @@ def _spacing(size: int, length: int, factor: float | None, align_corners: bool, 
     return real(1 / factor) if factor else real(size) / real(length)
 
 
+def _picking(size: int, positions: Array) -> Windows:
+    return Windows(size, np.minimum(positions.astype(np.int64), size - 1), np.ones(len(positions), np.int64))
+
+
+def _centres(length: int, spacing: Any) -> Array:
+    """Where the results lie, counted from the centre of the first sample. Rounded once, as by a fused multiply-add."""
+    return ((np.arange(length) + 0.5) * spacing - 0.5).astype(spacing.dtype)
+
+
 @functools.lru_cache(256)
-def _nearest(size: int, length: int, factor: float | None, exact: bool) -> Windows:
-    places = np.arange(length, dtype=np.float32) + (0.5 if exact else 0)
-    start = (places * _spacing(size, length, factor, False, np.float32)).astype(np.int64)
-    return Windows(size, np.minimum(start, size - 1), np.ones(length, np.int64))
+def _nearest(size: int, length: int, factor: float | None, exact: bool, by_pixel: bool, real: Any) -> Windows:
+    """torch has two kernels, which part ways at ties and when a factor was rounded to 1 or 2. We follow both."""
+    if by_pixel and not exact and length in (size, 2 * size):
+        factor = None
+    spacing = _spacing(size, length, factor, False, np.float32 if by_pixel else real)
+    if exact and not by_pixel:
+        positions = _centres(length, spacing) + 0.5
+    else:
+        positions = (np.arange(length) + (0.5 if exact else 0)) * spacing
+    return _picking(size, positions.astype(np.float32))
 
 
 @functools.lru_cache(256)
 def _interpolating(size: int, length: int, factor: float | None, align_corners: bool, mode: str, real: Any) -> Windows:
-    spacing, places = _spacing(size, length, factor, align_corners, real), np.arange(length, dtype=real)
+    spacing = _spacing(size, length, factor, align_corners, real)
     if size == length and (mode != "bicubic" or spacing == 1):
-        return _nearest(size, length, None, False)
-    source = places * spacing if align_corners else (places + 0.5) * spacing - 0.5
+        return _picking(size, np.arange(size))
+    source = np.arange(length, dtype=real) * spacing if align_corners else _centres(length, spacing)
     if mode != "bicubic":
         source = np.maximum(source, 0)
     left = np.minimum(np.floor(source), size - 1)
@@ -81,7 +96,7 @@ def _interpolating(size: int, length: int, factor: float | None, align_corners: 
 @functools.lru_cache(256)
 def _antialiasing(size: int, length: int, factor: float | None, align_corners: bool, mode: str, real: Any) -> Windows:
     if size == length:
-        return _nearest(size, length, None, False)
+        return _picking(size, np.arange(size))
     spacing, (reach, profile) = _spacing(size, length, factor, align_corners, real), _FILTERS[mode]
     stretch, centres = max(spacing, real(1)), (np.arange(length, dtype=real) + 0.5) * spacing
     start = np.maximum((centres - reach * stretch + 0.5).astype(np.int64), 0)
@@ -98,7 +113,7 @@ def _resize_bytes(xp: Any, input: Array, windows: tuple[Windows, Windows]) -> Ar
     """In fixed point, rounded to bytes after the rows and again after the columns, as imaging libraries do."""
     image = xp.ascontiguousarray(input)
     for axis, along in ((3, windows[1]), (2, windows[0])):
-        if along.weights is not None:
+        if len(along) != along.size:
             # As many bits as let the largest weight fit in an int16.
             bits = next((n for n in range(22) if along.weights.max() * 2 ** (n + 1) + 0.5 >= 2**15), 22)
             scaled = along.weights * 2**bits
@@ -123,8 +138,10 @@ def _repeating(name: str) -> Callable[..., Tensor]:
     return fused(f"{name}Backward0", {"input": transposed_sums})(_repeat)
 
 
-def _resize_nearest(input: Tensor, lengths: Shape, factors: Sequence[float | None], exact: bool) -> Tensor:
-    windows = tuple(_nearest(*each, exact) for each in zip(input._array.shape[2:], lengths, factors))
+def _resize_nearest(input: Tensor, lengths: Shape, factors: Sequence[float | None], exact: bool, real: Any) -> Tensor:
+    channels_last = input._array.shape[1] > 3 and not input._kind.contiguous and input.movedim(1, -1).is_contiguous()
+    by_pixel = (len(lengths) == 2 and sum(lengths) <= 128) or (len(lengths) > 1 and channels_last)
+    windows = tuple(_nearest(*each, exact, by_pixel, real) for each in zip(input._array.shape[2:], lengths, factors))
     op = _repeating if all(along.repeats for along in windows) else window_sums
     return op(f"UpsampleNearest{'Exact' if exact else ''}{len(windows)}D")(input, windows)
 
@@ -194,9 +211,11 @@ def interpolate(
         )
     if dtype is not dtypes.uint8 or mode in ("linear", "trilinear"):
         require_floating(f"upsample_{mode}", input)
-    if mode in _ANY_AXES:
-        return _resize_nearest(input, lengths, factors, mode == "nearest-exact")
     real = np.float32 if dtype.opmath is dtypes.float32 else np.float64
+    if mode in _ANY_AXES:
+        return _resize_nearest(
+            input, lengths, factors, mode == "nearest-exact", np.float32 if dtype is dtypes.uint8 else real
+        )
     table = _antialiasing if antialias else _interpolating
     windows = tuple(table(*each, bool(align_corners), mode, real) for each in zip(plane, lengths, factors))
     if dtype is dtypes.uint8:

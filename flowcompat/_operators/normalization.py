@@ -343,6 +343,8 @@ def _batch_gradients(grad: Tensor, input: Tensor, weight: Tensor | None, eps: fl
 def _training_gradients(grad: Triple, input: Tensor, weight: Tensor | None, eps: float) -> Gradients:
     weight = _by_channel("weight", weight, input)
     gradient, *sums = _batch_gradients(grad[0], input, weight, eps, dims=_batch_dims(input))
+    if not input.numel():  # the scale is NaN then
+        sums = [total.new_zeros(total.shape) for total in sums]
     return gradient, *[total.reshape(-1) for total in sums]
 
 
