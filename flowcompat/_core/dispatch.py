@@ -133,6 +133,17 @@ def _flattened(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
+def refuse_pytorch(*classes_or_functions: Any) -> None:
+    """Raise if any of these is real PyTorch's."""
+    for each in classes_or_functions:
+        owner = getattr(each, "__objclass__", each)
+        if (getattr(owner, "__module__", None) or "").partition(".")[0] == "torch":
+            raise TypeError(
+                "real PyTorch and flowcompat met in one call, and their tensors cannot be mixed. "
+                "Make everything that it uses on one of them, or pass the data through numpy."
+            )
+
+
 def overriders(values: Iterable[Any]) -> list[Any]:
     """One value of each class with a `__torch_function__` that applies, subclasses before their parents."""
     found: list[Any] = []
@@ -140,6 +151,7 @@ def overriders(values: Iterable[Any]) -> list[Any]:
         for value in _flattened(values):
             cls = type(value)
             if intercepts(cls) and all(cls is not type(other) for other in found):
+                refuse_pytorch(*cls.__mro__)
                 parents = (place for place, other in enumerate(found) if isinstance(value, type(other)))
                 found.insert(next(parents, len(found)), value)
     return found
