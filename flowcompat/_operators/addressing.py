@@ -20,11 +20,12 @@ _FEW = 32  # up to here, Python finds the extremes of a list sooner than numpy d
 _ATOMIC_TYPES = ("int32", "int64", "uint32", "uint64", "float32", "float64")  # what CuPy's `at` takes
 
 
-def counting(length: int, backend: Backend) -> Tensor:
-    """0, 1, 2 and so on, as int64."""
+def counting(length: int, backend: Backend, shape: Shape | None = None) -> Tensor:
+    """0, 1, 2 and so on, as an int64 vector or in the given shape."""
     if backend is META:
-        return allocate((length,), dtypes.int64, META)
-    return wrap(backend.run(backend.xp.arange, 0, length, 1, np.int64), backend.kinds[dtypes.int64])
+        return allocate(shape or (length,), dtypes.int64, META)
+    numbers = backend.run(backend.xp.arange, 0, length, 1, np.int64)
+    return wrap(numbers.reshape(shape or (length,)), backend.kinds[dtypes.int64])
 
 
 def outlier(index: Tensor, low: int, end: int) -> int | None:
