@@ -50,6 +50,13 @@ def _tap(values: tuple[Any, ...], callback: Callable[[Grads], Grads]) -> tuple[A
     return tapped if type(values) is tuple else type(values)(*tapped)
 
 
+def _zero_maker(value: Any) -> Callable[[], Tensor | None]:
+    """Makes what a hook sees for an input that got no gradient, without keeping the input alive."""
+    if not isinstance(value, Tensor):
+        return lambda: None
+    return functools.partial(flow.zeros, value.shape, dtype=value.dtype, device=value.device)
+
+
 class BackwardTaps:
     """Runs pre-hooks when gradients reach a call's outputs, and hooks when they reach its inputs."""
 
@@ -57,14 +64,14 @@ class BackwardTaps:
         self.module = module
         self.pre_hooks = pre_hooks
         self.hooks = hooks
-        self.input_count = 0
+        self.zero_makers: list[Callable[[], Tensor | None]] = []
         self.inputs_tapped = False
         self.grad_output: Grads | None = None
 
     def tap_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The positional arguments to pass to `forward`."""
         tapped = _tap(args, self._at_inputs)
-        self.input_count = len(args)
+        self.zero_makers = list(map(_zero_maker, args))
         self.inputs_tapped = tapped is not args
         return tapped
 
@@ -94,14 +101,17 @@ class BackwardTaps:
         grads = self._chain(self.pre_hooks, grads)
         if self.inputs_tapped:
             self.grad_output = grads
-        elif any(grad is not None for grad in self._chain(self.hooks, (None,) * self.input_count, grads)):
+        elif any(grad is not None for grad in self._chain(self.hooks, (None,) * len(self.zero_makers), grads)):
             raise RuntimeError("A backward hook returned a gradient, but no input of the module requires one.")
         return grads
 
     def _at_inputs(self, grads: Grads) -> Grads:
         # A second-order pass reaches the inputs without coming through the outputs.
         grad_output, self.grad_output = self.grad_output, None
-        return grads if grad_output is None else self._chain(self.hooks, grads, grad_output)
+        if grad_output is None:
+            return grads
+        grads = tuple(make_zeros() if grad is None else grad for grad, make_zeros in zip(grads, self.zero_makers))
+        return self._chain(self.hooks, grads, grad_output)
 
 
 def hook_last_node(output: Any, hook: Callable[..., Any]) -> None:

@@ -155,37 +155,6 @@ class Registry:
                 return state[registry][name]
         raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        state = self.__dict__
-        if isinstance(value, Parameter):
-            _free_name_for(self, "parameter", name)
-            self.register_parameter(name, value)
-        elif name in state.get("_parameters", ()):
-            _require_none(value, f"parameter '{name}'", "torch.nn.Parameter")
-            self.register_parameter(name, None)
-        elif isinstance(value, Registry):
-            _free_name_for(self, "module", name)
-            self._modules[name] = _offer(self, _global_module_registration_hooks, name, value)
-        elif name in state.get("_modules", ()):
-            _require_none(value, f"child module '{name}'", "torch.nn.Module")
-            self._modules[name] = _offer(self, _global_module_registration_hooks, name, None)
-        elif isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)
-        elif name in state.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
-        else:
-            super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        for registry in (self._parameters, self._buffers, self._modules):
-            if name in registry:
-                del registry[name]
-                self._non_persistent_buffers_set.discard(name)
-                return
-        if name not in self.__dict__ and not _class_defines(type(self), name):
-            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
-        super().__delattr__(name)
-
     def __dir__(self) -> list[str]:
         cls = type(self)
         names = {name for name in dir(cls) if _class_defines(cls, name)}
@@ -199,3 +168,37 @@ _PLAIN_GETATTR = Registry.__getattr__
 def _require_none(value: object, slot: str, expected: str) -> None:
     if value is not None:
         raise TypeError(f"cannot assign '{type_name(value)}' as {slot} ({expected} or None expected)")
+
+
+def assign_member(module: Registry, name: str, value: Any) -> bool:
+    """Put `value` in the registry where it belongs. False means that it is a plain attribute."""
+    state = module.__dict__
+    if isinstance(value, Parameter):
+        _free_name_for(module, "parameter", name)
+        module.register_parameter(name, value)
+    elif name in state.get("_parameters", ()):
+        _require_none(value, f"parameter '{name}'", "torch.nn.Parameter")
+        module.register_parameter(name, None)
+    elif isinstance(value, Registry):
+        _free_name_for(module, "module", name)
+        module._modules[name] = _offer(module, _global_module_registration_hooks, name, value)
+    elif name in state.get("_modules", ()):
+        _require_none(value, f"child module '{name}'", "torch.nn.Module")
+        module._modules[name] = _offer(module, _global_module_registration_hooks, name, None)
+    elif isinstance(value, Buffer):
+        module.register_buffer(name, value, value.persistent)
+    elif name in state.get("_buffers", ()):
+        module.register_buffer(name, value, name not in module._non_persistent_buffers_set)
+    else:
+        return False
+    return True
+
+
+def delete_member(module: Registry, name: str) -> bool:
+    """Take `name` out of the registry that has it. False means that it is a plain attribute."""
+    for registry in (module._parameters, module._buffers, module._modules):
+        if name in registry:
+            del registry[name]
+            module._non_persistent_buffers_set.discard(name)
+            return True
+    return False

@@ -426,13 +426,14 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        inputs = [query, key, value]
         swaps_axes = self.batch_first and query.ndim == 3
         if swaps_axes:  # Each distinct tensor once, so that self-attention is still recognised.
-            swapped = {id(tensor): tensor.transpose(0, 1) for tensor in inputs}
-            inputs = [swapped[id(tensor)] for tensor in inputs]
+            swapped = {id(tensor): tensor.transpose(0, 1) for tensor in (query, key, value)}
+            query, key, value = swapped[id(query)], swapped[id(key)], swapped[id(value)]
         output, attention = F.multi_head_attention_forward(
-            *inputs,
+            query,
+            key,
+            value,
             self.embed_dim,
             self.num_heads,
             self.in_proj_weight,

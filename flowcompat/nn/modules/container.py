@@ -27,13 +27,6 @@ def _require_iterable(container: Module, values: object) -> None:
         raise TypeError(f"{container._get_name()} needs an iterable of items, but got {type(values).__name__}")
 
 
-def _pairs(container: Module, source: Any) -> list[tuple[str, Any]]:
-    """The entries of a mapping or of an iterable of pairs."""
-    _require_iterable(container, source)
-    entries = source.items() if isinstance(source, Mapping | ModuleDict | ParameterDict) else source
-    return [(key, value) for key, value in entries]
-
-
 class Container(Module):
     """A module whose children are its keyword arguments."""
 
@@ -102,8 +95,9 @@ class Sequential(_ModuleSequence):
     def __init__(self, *args: Any) -> None:
         super().__init__()
         is_named = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for name, module in args[0].items() if is_named else enumerate(args):
-            self.add_module(name if is_named else str(name), module)
+        named = args[0] if is_named else {str(position): module for position, module in enumerate(args)}
+        for name, module in named.items():
+            self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -167,13 +161,42 @@ class ModuleList(_ModuleSequence):
         return format_module(self, rows)
 
 
-class ModuleDict(Module):
+class _Keyed(Module):
+    """Dict behaviour, derived from `keys` and item access. It is no Mapping, as modules compare by identity."""
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.keys()
+
+    def pop(self: Any, key: str) -> Any:
+        """Remove a value and return it."""
+        value = self[key]
+        del self[key]
+        return value
+
+    def clear(self) -> None:
+        """Remove every value."""
+        for key in list(self):
+            self.pop(key)
+
+    def update(self: Any, modules: Any) -> None:
+        """Add or replace values, from a mapping or from pairs."""
+        _require_iterable(self, modules)
+        for key, value in list(modules.items() if isinstance(modules, Mapping | _Keyed) else modules):
+            self[key] = value
+
+
+class ModuleDict(_Keyed):
     """A dict of child modules, in insertion order."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        if modules is not None:
-            self.update(modules)
+        self.update(() if modules is None else modules)
 
     def __getitem__(self, key: str) -> Module:
         return self._modules[key]
@@ -183,15 +206,6 @@ class ModuleDict(Module):
 
     def __delitem__(self, key: str) -> None:
         del self._modules[key]
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._modules
 
     def keys(self) -> KeysView[str]:
         """The names."""
@@ -204,19 +218,6 @@ class ModuleDict(Module):
     def items(self) -> ItemsView[str, Module]:
         """The pairs of name and module."""
         return self._modules.items()
-
-    def clear(self) -> None:
-        """Remove every module."""
-        self._modules.clear()
-
-    def pop(self, key: str) -> Module:
-        """Remove a module and return it."""
-        return self._modules.pop(key)
-
-    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
-        """Add or replace modules, from a mapping or from pairs."""
-        for key, module in _pairs(self, modules):
-            self[key] = module
 
 
 class _ParameterCollection(Module):
@@ -282,7 +283,7 @@ class ParameterList(_ParameterCollection):
         return "\n".join(self._summary(index, value, by_dtype=True) for index, value in enumerate(self))
 
 
-class ParameterDict(_ParameterCollection):
+class ParameterDict(_ParameterCollection, _Keyed):
     """A dict whose tensors are parameters of the module. A plain dict's entries are added in sorted order."""
 
     def __init__(self, parameters: Any = None) -> None:
@@ -307,17 +308,8 @@ class ParameterDict(_ParameterCollection):
         del self._keys[key]
         delattr(self, self._key_to_attr(key))
 
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
     def __reversed__(self) -> Iterator[str]:
         return reversed(self._keys)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._keys
 
     def __or__(self, other: ParameterDict) -> ParameterDict:
         return self.copy().__ior__(other)
@@ -353,23 +345,12 @@ class ParameterDict(_ParameterCollection):
             self[key] = default
         return self[key]
 
-    def pop(self, key: str) -> Any:
-        """Remove a value and return it."""
-        value = self[key]
-        del self[key]
-        return value
-
     def popitem(self) -> tuple[str, Any]:
         """Remove the newest entry and return it."""
         if not self:
             raise KeyError("popitem(): dictionary is empty")
         key = next(reversed(self))
         return key, self.pop(key)
-
-    def clear(self) -> None:
-        """Remove every value."""
-        for key in list(self):
-            del self[key]
 
     def copy(self) -> ParameterDict:
         """A new dict of the same parameters."""
@@ -381,11 +362,9 @@ class ParameterDict(_ParameterCollection):
 
     def update(self, parameters: Any) -> None:
         """Add or replace values, from a mapping or from pairs."""
-        pairs = _pairs(self, parameters)
         if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict):
-            pairs.sort(key=operator.itemgetter(0))
-        for key, value in pairs:
-            self[key] = value
+            parameters = sorted(parameters.items(), key=operator.itemgetter(0))
+        super().update(parameters)
 
     def extra_repr(self) -> str:
         return "\n".join(self._summary(key, value, by_dtype=False) for key, value in self.items())

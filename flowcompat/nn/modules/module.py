@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import flowcompat as flow
 from flowcompat._core.tensor import Tensor
@@ -31,6 +31,8 @@ from flowcompat.nn.modules._registry import (  # noqa: F401
     _global_buffer_registration_hooks,
     _global_module_registration_hooks,
     _global_parameter_registration_hooks,
+    assign_member,
+    delete_member,
 )
 from flowcompat.nn.modules._state import (  # noqa: F401
     _EXTRA_STATE_KEY_SUFFIX,
@@ -43,6 +45,7 @@ from flowcompat.nn.parameter import Parameter  # noqa: F401
 # Pickles name a class by its module, and torch has these two here.
 _IncompatibleKeys.__module__ = _WrappedHook.__module__ = __name__
 
+T = TypeVar("T", bound="Module")
 _grad_t = tuple[Tensor, ...] | Tensor
 
 _HOOK_TABLES = (
@@ -138,6 +141,15 @@ class Module(Convertible, Stateful, Hookable):
         if is_plain:
             return self.forward(*args, **kwargs)
         return self._wrapped_call_impl(*args, **kwargs)
+
+    # These two are defined here, not on a base, because `super(Module, self).__setattr__` must skip registration.
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not assign_member(self, name, value):
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if not delete_member(self, name):
+            super().__delattr__(name)
 
     def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)

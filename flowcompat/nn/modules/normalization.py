@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import flowcompat as flow
 from flowcompat._core.tensor import Tensor
 from flowcompat.nn import functional as F
 from flowcompat.nn.common_types import Device, DType
@@ -114,14 +115,14 @@ class _ResponseNorm(Module):
         self.beta = beta
         self.k = k
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
-
     extra_repr = describe("alpha", "beta", "k", lead=["size"])
 
 
 class LocalResponseNorm(_ResponseNorm):
     """Divides each value by a power of the energy in the `size` channels around it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class CrossMapLRN2d(_ResponseNorm):
@@ -132,4 +133,10 @@ class CrossMapLRN2d(_ResponseNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         check_rank(input, 4)
-        return super().forward(input)
+        reach = (self.size - 1) // 2
+        squares = input.square()
+        energy = F.pad(squares, (0, 0, 0, 0, reach, reach)).unfold(1, 2 * reach + 1, 1).sum(-1)
+        # In torch the first channel never leaves the sliding window, and trained weights expect that.
+        has_left = flow.arange(input.shape[1], device=input.device).view(-1, 1, 1) > reach
+        energy = energy + squares[:, :1] * has_left
+        return input * (self.k + self.alpha / self.size * energy) ** -self.beta

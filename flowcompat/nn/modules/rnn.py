@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import flowcompat as flow
 from flowcompat._core.tensor import Tensor
-from flowcompat.nn import functional as F
 from flowcompat.nn import init
-from flowcompat.nn._recurrence import CELLS, State, Weights, run_stack
+from flowcompat.nn._recurrence import CELLS, State, as_state, from_state, run_packed, run_padded, step
 from flowcompat.nn.common_types import Device, DType
 from flowcompat.nn.modules._layer import add_parameter, describe
 from flowcompat.nn.modules.module import Module
@@ -26,16 +26,13 @@ def _reset_uniformly(layer: Module) -> None:
         init.uniform_(parameter, -bound, bound)
 
 
-def _as_state(hx: Any, is_lstm: bool) -> State:
-    if not is_lstm:
-        return (hx,)
-    if len(hx) != 2:
-        raise RuntimeError(f"An LSTM expects two hidden states, but got {len(hx)}")
-    return hx[0], hx[1]
+def _map_state(hx: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return change(hx) if isinstance(hx, Tensor) else tuple(map(change, hx))
 
 
-def _reorder(state: State, order: Tensor | None) -> State:
-    return state if order is None else tuple(part.index_select(1, order) for part in state)
+def _state_shapes(layer: RNNBase, input: Tensor, batch_sizes: Tensor | None) -> list[tuple[int, int, int]]:
+    hidden = layer.get_expected_hidden_size(input, batch_sizes)
+    return [hidden, layer.get_expected_cell_size(input, batch_sizes)] if layer.mode == "LSTM" else [hidden]
 
 
 def _elman_mode(nonlinearity: str, error: type[Exception]) -> str:
@@ -147,59 +144,61 @@ class RNNBase(Module):
                 f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {input.shape[-1]}"
             )
 
-    def _starting_state(self, hx: Any, rows: Tensor, batch: int, is_batched: bool) -> State:
-        is_lstm = self.mode == "LSTM"
-        widths = [self.proj_size or self.hidden_size, *[self.hidden_size] * is_lstm]
-        shapes = [(len(self._all_weights), batch, width) for width in widths]
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        """The shape of the hidden state for this input."""
+        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
+        return len(self._all_weights), batch, self.proj_size or self.hidden_size
+
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        """The shape of an LSTM's cell state for this input."""
+        return *self.get_expected_hidden_size(input, batch_sizes)[:2], self.hidden_size
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
+    ) -> None:
+        """Raise unless `hx` has the expected shape."""
+        if hx.shape != expected_hidden_size:
+            raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """Raise unless a batched input and a state fit this layer and each other."""
+        self.check_input(input, batch_sizes)
+        state = as_state(hidden, self.mode)
+        for index, (part, shape) in enumerate(zip(state, _state_shapes(self, input, batch_sizes))):
+            label = f"hidden[{index}]" if len(state) > 1 else "hidden"
+            self.check_hidden_size(part, shape, f"Expected {label} size {{}}, got {{}}")
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """The state with its batch reordered."""
+        return hx if permutation is None else _map_state(hx, lambda part: part.index_select(1, permutation))
+
+    def _run_batch(
+        self, input: Tensor, batch_sizes: Tensor | None, hx: Any, order: Tensor | None
+    ) -> tuple[Tensor, Any]:
         if hx is None:
-            return tuple(rows.new_zeros(shape) for shape in shapes)
-        state = _as_state(hx, is_lstm)
-        for index, (part, shape) in enumerate(zip(state, shapes)):
-            expected = shape if is_batched else shape[::2]
-            if part.shape != expected:
-                label = f"hidden[{index}]" if is_lstm else "hidden"
-                raise RuntimeError(f"Expected {label} size {expected}, got {list(part.shape)}")
-        return state if is_batched else tuple(part.unsqueeze(1) for part in state)
-
-    def _run_rows(self, rows: Tensor, batch_sizes: list[int], state: State) -> tuple[Tensor, State]:
-        weights = [
-            Weights(**{name.partition("_l")[0]: getattr(self, name) for name in names}) for names in self._all_weights
-        ]
-        dropout = self.dropout if self.training else 0.0
-        return run_stack(CELLS[self.mode], rows, batch_sizes, state, weights, 2 if self.bidirectional else 1, dropout)
-
-    def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[PackedSequence, State]:
-        self.check_input(input.data, input.batch_sizes)
-        batch_sizes = input.batch_sizes.tolist()
-        state = self._starting_state(hx, input.data, batch_sizes[0], is_batched=True)
-        rows, state = self._run_rows(input.data, batch_sizes, _reorder(state, input.sorted_indices))
-        return input._replace(data=rows), _reorder(state, input.unsorted_indices)
-
-    def _run_padded(self, input: Tensor, hx: Any) -> tuple[Tensor, State]:
-        if input.ndim not in (2, 3):
-            raise ValueError(f"{self._get_name()}: Expected input to be 2D or 3D, got {input.ndim}D instead")
-        is_batched = input.ndim == 3
-        if not is_batched:
-            input = input.unsqueeze(1)
-        elif self.batch_first:
-            input = input.transpose(0, 1)
-        self.check_input(input, None)
-        length, batch, _ = input.shape
-        if length == 0:
-            raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-        rows, state = self._run_rows(
-            input.flatten(0, 1), [batch] * length, self._starting_state(hx, input, batch, is_batched)
-        )
-        if not is_batched:
-            return rows, tuple(part.squeeze(1) for part in state)
-        output = rows.unflatten(0, (length, batch))
-        return output.transpose(0, 1) if self.batch_first else output, state
+            hx = from_state(tuple(map(input.new_zeros, _state_shapes(self, input, batch_sizes))))
+        self.check_forward_args(input, hx, batch_sizes)
+        settings = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
+        arguments = self.permute_hidden(hx, order), self._flat_weights, *settings
+        if batch_sizes is None:
+            output, *state = run_padded(self.mode, input, *arguments, self.batch_first)
+        else:
+            output, *state = run_packed(self.mode, input, batch_sizes, *arguments)
+        return output, from_state(tuple(state))
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
-        output, state = (
-            self._run_packed(input, hx) if isinstance(input, PackedSequence) else self._run_padded(input, hx)
-        )
-        return output, state if self.mode == "LSTM" else state[0]
+        if isinstance(input, PackedSequence):
+            rows, hx = self._run_batch(input.data, input.batch_sizes, hx, input.sorted_indices)
+            return input._replace(data=rows), self.permute_hidden(hx, input.unsorted_indices)
+        if input.ndim == 3:
+            return self._run_batch(input, None, hx, None)
+        if input.ndim != 2:
+            raise ValueError(f"{self._get_name()}: Expected input to be 2D or 3D, got {input.ndim}D instead")
+        batch_dim = 0 if self.batch_first else 1
+        if hx is not None:
+            hx = _map_state(hx, lambda part: part.unsqueeze(1))
+        output, hx = self._run_batch(input.unsqueeze(batch_dim), None, hx, None)
+        return output.squeeze(batch_dim), _map_state(hx, lambda part: part.squeeze(1))
 
     extra_repr = describe(
         lead=["input_size", "hidden_size"],
@@ -288,22 +287,13 @@ class RNNCellBase(Module):
     extra_repr = describe(lead=["input_size", "hidden_size"], bias=True)
 
 
-def _step(layer: RNNCellBase, mode: str, input: Tensor, hx: Any) -> State:
-    is_lstm = mode == "LSTM"
-    shape = (*input.shape[:-1], layer.hidden_size)
-    state = (input.new_zeros(shape),) * (1 + is_lstm) if hx is None else _as_state(hx, is_lstm)
-    for tensor in (input, *state):
-        if tensor.ndim not in (1, 2):
-            raise ValueError(
-                f"{layer._get_name()}: Expected input and state to be 1D or 2D, got {tensor.ndim}D instead"
-            )
-    if input.shape[-1] != layer.input_size:
-        raise RuntimeError(f"input has inconsistent input_size: got {input.shape[-1]} expected {layer.input_size}")
-    for part in state:
-        if part.shape != shape:
-            raise RuntimeError(f"Expected hidden size {shape}, got {list(part.shape)}")
-    weights = Weights(layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh)
-    return CELLS[mode].advance(F.linear(input, weights.weight_ih, weights.bias_ih), state, weights)
+def _step(layer: RNNCellBase, mode: str, input: Tensor, hx: Any) -> Any:
+    if input.ndim not in (1, 2):
+        raise ValueError(f"{layer._get_name()}: Expected input to be 1D or 2D, got {input.ndim}D instead")
+    if hx is None:
+        zeros = input.new_zeros((*input.shape[:-1], layer.hidden_size))
+        hx = (zeros, zeros) if mode == "LSTM" else zeros
+    return step(mode, input, hx, layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh)
 
 
 class RNNCell(RNNCellBase):
@@ -322,7 +312,7 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return _step(self, _elman_mode(self.nonlinearity, RuntimeError), input, hx)[0]
+        return _step(self, _elman_mode(self.nonlinearity, RuntimeError), input, hx)
 
     extra_repr = describe(lead=["input_size", "hidden_size"], bias=True, nonlinearity="tanh")
 
@@ -348,4 +338,4 @@ class GRUCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, CELLS["GRU"].gates, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return _step(self, "GRU", input, hx)[0]
+        return _step(self, "GRU", input, hx)

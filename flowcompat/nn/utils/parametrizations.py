@@ -19,7 +19,7 @@ from flowcompat.nn.utils.spectral_norm import (
     random_singular_vectors,
     singular_value,
 )
-from flowcompat.nn.utils.weight_norm import norm_except_dim, with_magnitude
+from flowcompat.nn.utils.weight_norm import _weight_norm, norm_except_dim
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
@@ -39,10 +39,10 @@ class _WeightNorm(Module):
         self.dim = -1 if dim is None else dim
 
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
-        return with_magnitude(weight_v, weight_g, self.dim)
+        return _weight_norm(weight_v, weight_g, self.dim)
 
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        return norm_except_dim(weight, self.dim), weight
+        return norm_except_dim(weight, dim=self.dim), weight
 
 
 def _accept_hook_style_keys(name: str, state_dict: dict[str, Any], prefix: str, *reports: Any) -> None:

@@ -11,18 +11,18 @@ from flowcompat.nn.parameter import Parameter
 from flowcompat.nn.utils._derived import remove_hook, weight_to_derive
 
 
-def norm_except_dim(weight: Tensor, dim: int) -> Tensor:
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     """The norm of each slice along `dim`, shaped to broadcast. -1 stands for one norm of the whole tensor."""
     if dim == -1:
-        return flow.linalg.vector_norm(weight)
-    others = list(range(weight.ndim))
+        return flow.linalg.vector_norm(v, pow)
+    others = list(range(v.ndim))
     del others[dim]
-    return flow.linalg.vector_norm(weight, dim=others, keepdim=True) if others else weight.abs()
+    return flow.linalg.vector_norm(v, pow, others, keepdim=True) if others else v.abs()
 
 
-def with_magnitude(direction: Tensor, magnitude: Tensor, dim: int) -> Tensor:
-    """`direction`, with each slice along `dim` rescaled to its `magnitude`."""
-    return direction * (magnitude / norm_except_dim(direction, dim))
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    """The direction `v`, with each slice along `dim` rescaled to its magnitude in `g`."""
+    return v * (g / norm_except_dim(v, dim=dim))
 
 
 class WeightNorm:
@@ -34,7 +34,7 @@ class WeightNorm:
 
     def compute_weight(self, module: Module) -> Tensor:
         """The weight that the two parameters stand for."""
-        return with_magnitude(getattr(module, f"{self.name}_v"), getattr(module, f"{self.name}_g"), self.dim)
+        return _weight_norm(getattr(module, f"{self.name}_v"), getattr(module, f"{self.name}_g"), self.dim)
 
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self.name, self.compute_weight(module))
@@ -44,7 +44,7 @@ class WeightNorm:
         """Split the parameter and register the hook."""
         weight = weight_to_derive(module, WeightNorm, name, "weight_norm").detach()
         hook = WeightNorm(name, dim)
-        magnitude = norm_except_dim(weight, hook.dim)
+        magnitude = norm_except_dim(weight, dim=hook.dim)
         del module._parameters[name]
         module.register_parameter(f"{name}_g", Parameter(magnitude))
         module.register_parameter(f"{name}_v", Parameter(weight))
