@@ -232,7 +232,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _LEAKY_RELU(input, float(negative_slope), inplace=inplace)
 
 
-_PRELU_GRADS = {
+_PRELU_GRADS: dict[str, Body] = {
     "input": lambda grad, input, weight: _leaky_relu_gradient(grad, input, weight),
     "weight": lambda grad, input: (grad * input).masked_fill(input > 0, 0),
 }

@@ -45,7 +45,7 @@ def _margin_ranking(
 ) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     _require_same_rank("margin_ranking_loss", input1, input2, target)
-    return reduced((float(margin) - target * (input1 - input2)).clamp_min(0), chosen(reduction))
+    return reduced((target * (input2 - input1) + float(margin)).clamp_min(0), chosen(reduction))
 
 
 @composite("nn.functional")

@@ -430,6 +430,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each channel: by the batch when training, which updates the running statistics, or else by those."""
+    if input._array.shape == (0,):
+        return input.clone()
     _check_running("batch_norm", input, running_mean, running_var, weight, bias)
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm eps must be {'positive during training' if training else 'non-negative'}: {eps}")

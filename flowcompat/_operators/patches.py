@@ -47,7 +47,11 @@ def _columns_spec(input: Tensor, height: _Axis, width: _Axis) -> Spec:
     return Spec((*input.shape[:-3], rows, height.patches * width.patches), input.dtype)
 
 
-@primitive(_columns_spec, "Im2ColBackward0", {"input": lambda grad, height, width: _to_image(grad, height, width)})
+def _columns_gradient(grad: Tensor, height: _Axis, width: _Axis) -> Tensor:
+    return _to_image(grad, height, width)
+
+
+@primitive(_columns_spec, "Im2ColBackward0", {"input": _columns_gradient})
 def _to_columns(xp: Any, input: Array, height: _Axis, width: _Axis) -> Array:
     padded = xp.pad(input, [(0, 0)] * (input.ndim - 2) + [(axis.padding, axis.padding) for axis in (height, width)])
     *outer, down, across = padded.strides
