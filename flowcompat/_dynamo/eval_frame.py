@@ -46,10 +46,10 @@ class OptimizedModule(Module):
         return bool(self._orig_mod)
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._orig_mod)  # type: ignore[call-overload]
+        return iter(self._orig_mod)
 
     def _original(self) -> Module | None:
         return vars(self).get("_modules", {}).get("_orig_mod")

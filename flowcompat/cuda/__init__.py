@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through CuPy. Without one, `is_available()` is false and whatever needs one says why there is none."""
 
 from flowcompat._compat import inert
+from flowcompat._core.backend import OutOfMemoryError
 from flowcompat._core.namespace import publish
 from flowcompat.cuda._devices import (
     current_device,
@@ -19,7 +20,6 @@ from flowcompat.cuda._devices import (
     synchronize,
 )
 from flowcompat.cuda.memory import (
-    OutOfMemoryError,
     empty_cache,
     max_memory_allocated,
     max_memory_reserved,

@@ -5,10 +5,6 @@ from flowcompat.cuda._devices import Device, cupy, device_count, index_of, is_av
 _peaks: dict[int, int] = {}  # by GPU: the most that the pool has held before giving memory back
 
 
-class OutOfMemoryError(RuntimeError):
-    """A GPU has no room for a tensor."""
-
-
 def memory_allocated(device: Device = None) -> int:
     """The bytes that tensors occupy."""
     if not is_available():

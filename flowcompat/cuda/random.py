@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 import flowcompat as flow
+from flowcompat._core.generator import default_generator_of
 from flowcompat.cuda._devices import Device, device_count, index_of, is_available
 
 
-def _generator(device: Device = None) -> "flow.Generator":
-    from flowcompat._core.generator import default_generator_of
-
+def _generator(device: Device = None) -> flow.Generator:
     return default_generator_of(flow.device("cuda", index_of(device)))
 
 

@@ -25,7 +25,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         """Mark the end of the work queued so far."""
-        with selected(stream and stream.device):
+        with selected(stream.device if stream else None):
             self._event = cupy().cuda.Event(**self._options)
             self._event.record()
 

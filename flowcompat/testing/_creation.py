@@ -43,6 +43,8 @@ def make_tensor(
 
 
 def _bounds(dtype: flow.dtype, low: float | None, high: float | None) -> tuple[float, float]:
+    least: float
+    most: float
     if dtype is flow.bool:
         least, most, usual_end = 0, 2, 2
     elif dtype.is_floating_point or dtype.is_complex:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, NamedTuple
 
-PyTree = Context = DumpableContext = Any
+PyTree = Any
+Context = Any
 KeyPath = tuple[Any, ...]
-FlattenFunc = FlattenFn = Callable[[Any], tuple[list[Any], Any]]
-UnflattenFunc = UnflattenFn = Callable[[Iterable[Any], Any], Any]
+FlattenFunc = Callable[[Any], tuple[list[Any], Any]]
+UnflattenFunc = Callable[[Iterable[Any], Any], Any]
 Predicate = Callable[[Any], bool]
 
 

@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import struct
 
 import pytest
 import torch
@@ -115,3 +116,12 @@ def test_flattening_tensors_round_trips():
     tensors = [flow.arange(6).view(2, 3).T, flow.tensor(7)]
     pieces = flow._utils._unflatten_dense_tensors(flow._utils._flatten_dense_tensors(tensors), tensors)
     assert all(map(flow.equal, pieces, tensors))
+
+
+def test_summary_writer_takes_our_tensors(tmp_path):
+    with flow.utils.tensorboard.SummaryWriter(log_dir=tmp_path) as writer:
+        writer.add_scalar("loss", flow.tensor(1.5, requires_grad=True), 3)
+        writer.add_histogram("weights", flow.ones(4, dtype=flow.bfloat16))
+        writer.add_image("picture", flow.ones(3, 2, 2))
+    (log,) = tmp_path.iterdir()
+    assert all(part in log.read_bytes() for part in (b"loss", struct.pack("<f", 1.5), b"weights", b"PNG"))
