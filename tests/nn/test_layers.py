@@ -245,6 +245,7 @@ def test_bad_use(flow, source):
 @each_like_torch("LazyLinear(3)", "LazyConv1d(2, 2)", "LazyConvTranspose1d(2, 2)", "LazyBatchNorm1d()")
 def test_lazy_layer_keeps_loaded_values(flow, source):
     trained, fresh, input = evaluate(flow, source), evaluate(flow, source), flow.randn(2, 4, 5)
+    fresh.load_state_dict(trained.state_dict())
     trained(input)
     yield fresh.has_uninitialized_params()
     fresh.load_state_dict(trained.state_dict())

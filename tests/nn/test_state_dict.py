@@ -3,9 +3,11 @@
 import copy
 
 import pytest
+import torch
 
 import flowcompat
-from tests.nn.scenarios import each_like_torch, failure, like_torch
+from tests.nn.scenarios import each_like_torch, evaluate, failure, like_torch
+from tests.parity import assert_same
 
 
 def small_model(flow, **options):
@@ -78,6 +80,27 @@ def test_extra_state_and_hooks(flow):
     yield model.state_dict()
     model.register_state_dict_post_hook(lambda *_: 1)
     yield failure(model.state_dict)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "LSTM(4, 3, 2)",
+        "TransformerEncoder(TransformerEncoderLayer(4, 2, 8), 1)",
+        "Sequential(Conv1d(2, 2, 1), BatchNorm1d(2), AvgPool1d(2), ZeroPad1d(1), Upsample(scale_factor=2))",
+        "nn.utils.spectral_norm(Linear(4, 2))",
+        "nn.utils.weight_norm(Linear(4, 2))",
+        "DataParallel(Linear(4, 2))",
+    ],
+)
+def test_whole_modules_travel_between_engines(source, tmp_path):
+    path, model, input = tmp_path / "model.pt", evaluate(torch, source).eval(), torch.randn(3, 2, 4)
+    torch.save((model, input), path)
+    ours, our_input = flowcompat.load(path, weights_only=False)
+    flowcompat.save(ours, path)
+    assert_same(ours(our_input)[0], model(input)[0])
+    assert torch.equal(torch.load(path, weights_only=False)(input)[0], model(input)[0])
 
 
 def test_error_names_the_keys():

@@ -202,6 +202,17 @@ def test_weight_norm_loads_hook_style_keys(flow):
 
 
 @like_torch
+def test_spectral_norm_loads_without_the_right_vector(flow):
+    saved, layer = run(flow, "spectral_norm(Linear(3, 4)), spectral_norm(Linear(3, 4))")
+    input = flow.randn(3)
+    saved(input)
+    state = {**saved.state_dict(), "weight": saved.weight.detach()}
+    del state["weight_v"]
+    layer.load_state_dict(state)
+    yield layer.eval()(input)
+
+
+@like_torch
 def test_global_pruning(flow):
     model = flow.nn.Sequential(flow.nn.Linear(3, 4), flow.nn.Linear(4, 2))
     for _ in range(2):

@@ -81,6 +81,8 @@ def _load_tensor(module: Stateful, name: str, key: str, current: Tensor, given: 
             f'While copying the parameter named "{key}", expected torch.Tensor or Tensor-like object '
             f"from checkpoint but received {type(given)}"
         )
+    if is_lazy(current) and is_lazy(given):
+        return None
     if not is_lazy(current):
         if current.ndim == 0 and given.shape == (1,):
             given = given[0]

@@ -85,6 +85,7 @@ class SpectralNorm:
         setattr(module, name, weight.data)  # Initialisers that write to `module.weight` still reach the parameter.
         module.register_forward_pre_hook(hook)
         module._register_state_dict_hook(SpectralNormStateDictHook(hook))
+        module._register_load_state_dict_pre_hook(SpectralNormLoadStateDictPreHook(hook))
         return hook
 
     def remove(self, module: Module) -> None:
@@ -92,9 +93,10 @@ class SpectralNorm:
         setattr(module, self.name, Parameter(self.compute_weight(module, False).detach()))
         for part in ("orig", "u", "v"):
             delattr(module, f"{self.name}_{part}")
-        for key, hook in list(module._state_dict_hooks.items()):
-            if isinstance(hook, SpectralNormStateDictHook) and hook.fn is self:
-                del module._state_dict_hooks[key]
+        for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+            for key, hook in list(table.items()):
+                if getattr(getattr(hook, "hook", hook), "fn", None) is self:
+                    del table[key]
 
 
 class SpectralNormStateDictHook:
@@ -105,6 +107,23 @@ class SpectralNormStateDictHook:
 
     def __call__(self, module: Module, state_dict: Any, prefix: str, local_metadata: dict[str, Any]) -> None:
         local_metadata.setdefault("spectral_norm", {})[f"{self.fn.name}.version"] = self.fn._version
+
+
+class SpectralNormLoadStateDictPreHook:
+    """Loads checkpoints that hold the normalised weight in place of `<name>_v`, by solving for that vector."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, state_dict: dict[str, Any], prefix: str, *reports: Any) -> None:
+        key = prefix + self.fn.name
+        if f"{key}_v" in state_dict or not all(key + suffix in state_dict for suffix in ("", "_orig", "_u")):
+            return
+        original, u = state_dict[f"{key}_orig"], state_dict[f"{key}_u"]
+        matrix = as_matrix(original, self.fn.dim)
+        sigma = flow.linalg.vector_norm(original) / flow.linalg.vector_norm(state_dict.pop(key))
+        direction = flow.linalg.pinv(matrix) @ u
+        state_dict[f"{key}_v"] = direction * (sigma / singular_value(matrix, u, direction))
 
 
 def spectral_norm(
