@@ -20,7 +20,7 @@ _FLOAT32 = """
     l1_loss margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss nll_loss poisson_nll_loss prod
     smooth_l1_loss soft_margin_loss triplet_margin_loss
 """
-_INSIDE = "multi_head_attention_forward lstm gru rnn_tanh rnn_relu pad"
+_INSIDE = "multi_head_attention_forward lstm gru rnn_tanh rnn_relu"
 
 _NAMES = {
     "cpu": {
@@ -30,7 +30,7 @@ _NAMES = {
             cholesky_inverse cholesky_solve cond ctc_loss eig eigh eigvals eigvalsh fft fft2 fftn
             fractional_max_pool2d fractional_max_pool3d geqrf grid_sample grid_sampler hfft householder_product ifft
             ifft2 ifftn ihfft inv inv_ex inverse irfft irfft2 irfftn lstsq lu_solve matrix_rank max_pool3d
-            max_unpool2d max_unpool3d nanquantile orgqr ormqr pinverse polar qr quantile rfft rfft2 rfftn solve stft
+            max_unpool2d max_unpool3d nanquantile orgqr ormqr pad:reflect pad:replicate pinverse polar qr quantile rfft rfft2 rfftn solve stft
             svd svdvals tensorinv tensorsolve trace triangular_solve view_as_complex
         """,
         Policy.WIDEST: "cat index_copy stack",

@@ -135,6 +135,8 @@ def _target(policy: Policy, name: str, device_type: str, tensors: list[Tensor]) 
 def _call(form: Callable[..., Any], run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Run a public op with its arguments cast. The ops that it is made of are left alone."""
     name = form.__name__
+    if name == "pad":  # each mode is an op of its own in torch
+        name = f"pad:{args[2] if len(args) > 2 else kwargs.get('mode')}"
     policies = {device: POLICIES[device].get(name) for device in _settings.enabled if device in POLICIES}
     if Policy.INSIDE in policies.values():
         return run(*args, **kwargs)

@@ -273,7 +273,7 @@ class OneHotCategorical(OverCategories):
     support = constraints.one_hot
     has_enumerate_support = True
     mean = same_as("probs")
-    mode = property(lambda self: F.one_hot(self._categorical.mode, self.event_shape[0]))
+    mode = property(lambda self: F.one_hot(self._categorical.mode, self.event_shape[0]).to(self._param.dtype))
     variance = property(lambda self: self.probs * (1 - self.probs))
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:

@@ -134,17 +134,17 @@ class GeneralizedPareto(_LocationScale):
         return self._standard_icdf(empty.uniform_())
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -(1 + self.concentration) * self._warped(Tensor.log1p, z)
+        return -(1 + self.concentration) * self._warped(flow.log1p, z)
 
     def _standard_cdf(self, z: Tensor) -> Tensor:
-        return -(-self._warped(Tensor.log1p, z)).expm1()
+        return -(-self._warped(flow.log1p, z)).expm1()
 
     def _standard_icdf(self, p: Tensor) -> Tensor:
-        return self._warped(Tensor.expm1, -(-p).log1p())
+        return self._warped(flow.expm1, -(-p).log1p())
 
     def log_survival_function(self, value: Tensor) -> Tensor:
         """The logarithm of `1 - cdf(value)`."""
-        return -self._warped(Tensor.log1p, self._standardized(value))
+        return -self._warped(flow.log1p, self._standardized(value))
 
     def log_cdf(self, value: Tensor) -> Tensor:
         """The logarithm of `cdf(value)`."""

@@ -243,6 +243,12 @@ class Wishart(_Covariant, ExponentialFamily):
         spread = self.df * (self._size * math.log(2) / 2 + _half_log_det(self._unbroadcasted_scale_tril))
         return spread + (self.df / 2).mvlgamma(self._size)
 
+    _natural_params = property(lambda self: (-self.precision_matrix / 2, (self.df - self._size - 1) / 2))
+
+    def _log_normalizer(self, x: Tensor, y: Tensor) -> Tensor:
+        half_df = y + (self._size + 1) / 2
+        return half_df.mvlgamma(self._size) - half_df * flow.linalg.slogdet(-x)[1]
+
     def _bartlett(self, sample_shape: Shape) -> Tensor:
         diagonal = Chi2(2 * self._halves, validate_args=False).rsample(sample_shape).sqrt()
         below = diagonal.new_empty((*diagonal.shape[:-1], math.comb(self._size, 2))).normal_()

@@ -83,7 +83,9 @@ class ProcessContext:
         """Wait for a process to end and return whether all have; if one failed, stop the rest and raise."""
         if not self.sentinels:
             return True
-        running = {self._reports[index]: index for index in self.sentinels.values() if not self._reports[index].closed}
+        running: dict[Any, int] = {
+            self._reports[index]: index for index in self.sentinels.values() if not self._reports[index].closed
+        }
         for event in wait([*running, *self.sentinels], timeout):
             index = self.sentinels.pop(event) if isinstance(event, int) else running[event]
             failure = self._failure(index, ended=isinstance(event, int))

@@ -7,12 +7,13 @@ from flowcompat.optim._adaptive import Adadelta, Adagrad, RMSprop, Rprop
 from flowcompat.optim._descent import ASGD, SGD
 from flowcompat.optim._matrix import Adafactor, Muon
 from flowcompat.optim._moments import Adam, Adamax, AdamW, NAdam, RAdam, SparseAdam
+from flowcompat.optim._stateless import swap_in_optimizer_params_and_state
 from flowcompat.optim.lbfgs import LBFGS
 from flowcompat.optim.optimizer import Optimizer
 
 __all__ = [
     "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam",
-    "Optimizer", "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler",
+    "Optimizer", "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler", "swap_in_optimizer_params_and_state",
 ]  # fmt: skip
 
 _NAMED_AFTER_THEIR_CLASS = (Adadelta, Adagrad, Adam, Adamax, AdamW, ASGD, NAdam, RAdam, RMSprop, Rprop, SGD)

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import flowcompat as flow
 from flowcompat._core.formula import formula
 from flowcompat._core.tensor import Tensor
-from flowcompat.optim._stepping import Options, ParameterwiseOptimizer, State, apply, downhill, scalar, unless_zero
+from flowcompat.optim._stepping import (
+    Options,
+    ParameterwiseOptimizer,
+    State,
+    apply,
+    downhill,
+    scalar,
+    step_with,
+    unless_zero,
+)
 from flowcompat.optim.optimizer import ParamsT
 
 
@@ -61,6 +72,15 @@ class SGD(ParameterwiseOptimizer):
         buffers = [None if momentum is None else state["momentum_buffer"]]
         numbers = (options.maximize, unless_zero(options.weight_decay), momentum, intake, options.nesterov, options.lr)
         apply(_sgd, param, grad, buffers, *numbers)
+
+
+def sgd(
+    params: list[Tensor], d_p_list: list[Tensor], momentum_buffer_list: list[Tensor | None], **options: Any
+) -> None:
+    """One `SGD` step on state that the caller keeps; momentum buffers that were None are filled in."""
+    states = [{"momentum_buffer": buffer} for buffer in momentum_buffer_list] or [{} for _ in params]
+    step_with(SGD, params, d_p_list, states, options)
+    momentum_buffer_list[:] = [state["momentum_buffer"] for state in states if state]
 
 
 @formula

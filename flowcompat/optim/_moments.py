@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import flowcompat as flow
 from flowcompat._core.formula import formula
 from flowcompat._core.tensor import Tensor
-from flowcompat.optim._stepping import Options, ParameterwiseOptimizer, State, apply, downhill, scalar, unless_zero
+from flowcompat.optim._stepping import (
+    Options,
+    ParameterwiseOptimizer,
+    State,
+    apply,
+    downhill,
+    scalar,
+    step_with,
+    unless_zero,
+)
 from flowcompat.optim.optimizer import ParamsT
 
 
@@ -120,6 +130,28 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:  # the state may be Adam's
             group["decoupled_weight_decay"] = True
+
+
+def adam(
+    params: list[Tensor],
+    grads: list[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    max_exp_avg_sqs: list[Tensor],
+    state_steps: list[Tensor],
+    *,
+    beta1: float,
+    beta2: float,
+    **options: Any,
+) -> None:
+    """One `Adam` step on state that the caller keeps."""
+    names = ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    columns = [state_steps, exp_avgs, exp_avg_sqs, *([max_exp_avg_sqs] if options.get("amsgrad") else [])]
+    states = [dict(zip(names, row)) for row in zip(*columns, strict=True)]
+    step_with(Adam, params, grads, states, {"betas": (beta1, beta2), **options})
+
+
+adamw = functools.partial(adam, decoupled_weight_decay=True)
 
 
 class SparseAdam(ParameterwiseOptimizer):

@@ -49,6 +49,10 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _options_of(group: dict[str, Any]) -> Options:
+    return Options(**{key: _plain(group[key]) for key in group if key not in ("params", "param_names")})
+
+
 def scalar(value: Any) -> Tensor:
     """A number kept in an optimizer's state, in the form that torch expects there."""
     return flow.tensor(float(value), dtype=_get_scalar_dtype(), device="cpu")
@@ -115,7 +119,7 @@ class ParameterwiseOptimizer(Optimizer):
         """Update every parameter that has a gradient, after calling `closure`, whose loss is returned."""
         loss = None if closure is None else flow.enable_grad()(closure)()
         for group in self.param_groups:
-            options = Options(**{key: _plain(group[key]) for key in group if key not in ("params", "param_names")})
+            options = _options_of(group)
             for param in group["params"]:
                 grad = param.grad
                 if grad is not None:
@@ -133,3 +137,21 @@ class ParameterwiseOptimizer(Optimizer):
         if not state:
             state.update(step=scalar(0), **self._initial_state(param, options))
         self._update(param, grad, state, state["step"].add_(1).item(), options)
+
+
+@flow.no_grad()
+def step_with(
+    cls: Any, params: list[Tensor], grads: list[Tensor], states: list[State], options: dict[str, Any]
+) -> None:
+    """The functional form of an optimizer: one step, on the caller's gradients and state."""
+    for name in ("grad_scale", "found_inf"):
+        if options.pop(name, None) is not None:
+            raise NotImplementedError(f"{name} is not supported: unscale the gradients with GradScaler.unscale_")
+    if options.get("differentiable"):
+        raise NotImplementedError(f"differentiable=True is supported by the class {cls.__name__} only")
+    # The two `has_` flags say only what the tensors themselves do.
+    options = {name: value for name, value in options.items() if name not in ("has_sparse_grad", "has_complex")}
+    optimizer = cls([{"params": []}], **options)
+    optimizer.state.update(zip(params, states, strict=True))
+    for param, grad in zip(params, grads, strict=True):
+        optimizer._step_parameter(param, grad, _options_of(optimizer.param_groups[0]))

@@ -238,7 +238,7 @@ class Optimizer:
         groups = copy.deepcopy(state_dict["param_groups"])
         if len(groups) != len(self.param_groups):
             raise ValueError("loaded state dict has a different number of parameter groups")
-        params = {}
+        params: dict[Any, Tensor] = {}
         for loaded, live in zip(groups, self.param_groups):
             if len(loaded["params"]) != len(live["params"]):
                 raise ValueError(

@@ -1,5 +1,6 @@
 """Datasets, samplers and the loader that batches them."""
 
+from flowcompat._compat.modules import module_getattr
 from flowcompat.utils.data._utils.collate import default_collate, default_convert
 from flowcompat.utils.data._utils.worker import get_worker_info
 from flowcompat.utils.data.dataloader import DataLoader, _DatasetKind
@@ -28,3 +29,5 @@ __all__ = [
     "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
     "WeightedRandomSampler", "_DatasetKind", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
+
+__getattr__ = module_getattr(__name__)

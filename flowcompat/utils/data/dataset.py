@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from flowcompat._core.tensor import Tensor
 
 T_co = TypeVar("T_co", covariant=True)
-_T_co = T_co
 
 
 def fetch_samples(dataset: Any, indices: Sequence[Any]) -> list[Any]:

@@ -33,7 +33,7 @@ class Fetcher:
 
     def _read(self, key: Any) -> Any:
         wanted = len(key) if self.batches else 1
-        samples = []
+        samples: list[Any] = []
         try:
             while self._stream is not None and len(samples) < wanted:
                 samples.append(next(self._stream))
