@@ -28,7 +28,13 @@ _DATA_FIELD = object.__basicsize__
 
 def host_address(array: Array) -> int:
     """`array.ctypes.data` at a fifth of its cost: numpy's C ABI puts the data pointer right after the object header."""
+    if type(array) is not np.ndarray:
+        return array.ctypes.data
     return _read_pointer(id(array) + _DATA_FIELD).value or 0
+
+
+class OutOfMemoryError(RuntimeError):
+    """A GPU has no room for a tensor."""
 
 
 class Kind:

@@ -188,7 +188,7 @@ class _Limits:
 
     def __repr__(self) -> str:
         shown = {name: value for name, value in vars(self).items() if name != "bits"}
-        fields = (f"{name}={value:g}" if type(value) is float else f"{name}={value}" for name, value in shown.items())
+        fields = (f"{name}={value}" if name == "dtype" else f"{name}={value:g}" for name, value in shown.items())
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def __eq__(self, other: object) -> bool:

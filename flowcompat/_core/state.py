@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -48,16 +49,27 @@ class Interception:
     While `holds` is empty, a call skips all those checks for the price of one truth test.
     """
 
-    __slots__ = ("holds",)
+    __slots__ = ("_tokens", "holds")
 
     def __init__(self) -> None:
-        self.holds: list[None] = []  # a list, since append and pop are atomic
+        self.holds: set[object] = set()
+        self._tokens: list[object] = []
 
     def hold(self) -> None:
-        self.holds.append(None)
+        token = object()
+        self.holds.add(token)
+        self._tokens.append(token)
 
     def release(self) -> None:
-        self.holds.pop()
+        self.holds.remove(self._tokens.pop())
+
+    def hold_while_alive(self, tensor: Any) -> None:
+        # A built-in as the callback: Python code there would swallow a Ctrl-C that came at that moment.
+        self.holds.add(weakref.ref(tensor, self.holds.discard))
+
+    def release_early(self, tensor: Any) -> None:
+        """For a tensor whose class was changed to a plain one."""
+        self.holds.difference_update(weakref.getweakrefs(tensor))
 
 
 interception = Interception()

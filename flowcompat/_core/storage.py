@@ -6,6 +6,7 @@ import gc
 import mmap
 import operator
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,7 @@ class UntypedStorage:
     _backend: Backend
     _bytes: Array
     _writes: int  # how often we wrote to it: what is derived from it and kept is keyed on this
-    _exports: int  # how many outsiders can write to it unseen
+    _exports: set[Any] | None  # weak references to whatever can write to it unseen
     _parent: UntypedStorage | None  # what it was sliced from, which then keeps both counts
     _resizable: bool
     shared: Any  # the handle by which other processes reach it
@@ -37,15 +38,17 @@ class UntypedStorage:
     def adopt(cls, memory: Array, backend: Backend) -> UntypedStorage:
         self = object.__new__(cls)
         self._bytes, self._backend, self._resizable = memory, backend, True
-        self._writes = self._exports = 0
-        self._parent = self.shared = None
+        self._writes = 0
+        self._exports = self._parent = self.shared = None
         return self
 
     @classmethod
     def over(cls, memory: Array, foreign: bool = False, backend: Backend = CPU) -> UntypedStorage:
         """Use a flat uint8 array with no copy. It is `foreign` if others keep the means to write to it."""
         self = cls.adopt(memory, backend)
-        self._exports, self._resizable = int(foreign), not foreign
+        self._resizable = not foreign
+        if foreign:
+            self.note_export()
         return self
 
     @classmethod
@@ -104,9 +107,11 @@ class UntypedStorage:
     def note_write(self) -> None:
         (self if self._parent is None else self._parent)._writes += 1
 
-    def note_exports(self, change: int) -> None:
+    def note_export(self, holder: Any = None) -> None:
+        """Outsiders can write to it for as long as `holder` lives or, with none, for good."""
         owner = self if self._parent is None else self._parent
-        owner._exports += change
+        exports = owner._exports = owner._exports or set()
+        exports.add(None if holder is None else weakref.ref(holder, exports.discard))
         owner._writes += 1
 
     def stamp(self) -> int | None:
@@ -180,8 +185,9 @@ class UntypedStorage:
         if self._backend is not META:
             memory[:kept] = self._bytes[:kept]
         self._bytes, self._resizable, self._parent = memory, resizable, None
-        self._exports += not resizable
         self._writes += 1
+        if not resizable:
+            self.note_export()
         # A storage keeps no list of its tensors, which would tax every view. Moving is rare, so it searches.
         for user in gc.get_referrers(self):
             if hasattr(type(user), "_follow_storage"):
@@ -201,11 +207,8 @@ def _rebuild(contents: bytes | int, place: device) -> UntypedStorage:
 class Export:
     """Stands between a storage and a numpy array that was handed out, so that the storage knows while it lives."""
 
-    __slots__ = ("__array_interface__", "array", "storage")
+    __slots__ = ("__array_interface__", "__weakref__", "array")
 
     def __init__(self, storage: UntypedStorage, array: Array) -> None:
-        self.storage, self.array, self.__array_interface__ = storage, array, array.__array_interface__
-        storage.note_exports(+1)
-
-    def __del__(self) -> None:
-        self.storage.note_exports(-1)
+        self.array, self.__array_interface__ = array, array.__array_interface__
+        storage.note_export(self)

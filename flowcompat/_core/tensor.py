@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class Tensor:
         try:
             self._array = over_storage(storage, dtype, shape, self._strides, self._offset)._array
         except RuntimeError:
-            self._array = _Released(shape, dtype)
+            self._array = _Released(shape)
 
     def _take_data(self, source: Tensor) -> None:
         """Become a window on the same elements as `source`, keeping our own identity and history."""
@@ -195,8 +194,8 @@ for _name in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn"):  # every
 class _Released:
     """In place of the array of a tensor whose storage was resized to less than it needs."""
 
-    def __init__(self, shape: Shape, dtype: dtypes.dtype) -> None:
-        self.shape, self.ndim, self.size, self.dtype = shape, len(shape), Size(shape).numel(), dtype.numpy
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.ndim, self.size = shape, len(shape), Size(shape).numel()
 
     def __getattr__(self, name: str) -> Any:
         raise RuntimeError(f"the storage of this tensor of size {list(self.shape)} was resized and no longer holds it")
@@ -275,23 +274,8 @@ def become(tensor: Tensor, cls: type[Tensor]) -> Any:
         if hasattr(tensor, field):
             object.__setattr__(instance, field, getattr(tensor, field))
     if intercepts(cls):
-        interception.hold()
-        key = id(instance)
-        _intercepting[key] = weakref.ref(instance, lambda reference: _release(key))
+        interception.hold_while_alive(instance)
     return instance
-
-
-_intercepting: dict[int, weakref.ref[Tensor]] = {}
-
-
-def _release(key: int) -> None:
-    if _intercepting.pop(key, None) is not None:
-        interception.release()
-
-
-def release_interception(tensor: Tensor) -> None:
-    """Call this on a tensor whose class was changed to a plain one."""
-    _release(id(tensor))
 
 
 def disabled_torch_function(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -114,7 +114,7 @@ def _to_dlpack(input: Tensor, **options: Any) -> Any:
         raise BufferError("Can't export meta tensors, which have no data")
     if input._kind.backend is CPU:
         return _exported(input).__dlpack__(**options)
-    input._settle().note_exports(+1)  # for good: we do not hear when the consumer lets go
+    input._settle().note_export()  # for good: we do not hear when the consumer lets go
     return input._array.__dlpack__(**options)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from flowcompat._core import dtypes
 from flowcompat._core.autograd.graph import grad_fn, requires_grad
 from flowcompat._core.backend import Shape
-from flowcompat._core.dispatch import export
+from flowcompat._core.dispatch import export, refuse_pytorch
 from flowcompat._core.state import setting
 from flowcompat._core.storage import UntypedStorage
 from flowcompat._core.tensor import Tensor, alias, become, over_storage
@@ -52,6 +52,7 @@ def _torch_function(
     kwargs: dict[str, Any] | None = None,
 ) -> Any:
     """What a subclass does unless it says otherwise: run the op, and give results its own class."""
+    refuse_pytorch(func)
     if not all(issubclass(cls, other) for other in types):
         return NotImplemented
     with setting(subclass_handlers=False):

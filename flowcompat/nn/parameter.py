@@ -7,8 +7,8 @@ from typing import Any
 
 from flowcompat._core import dtypes
 from flowcompat._core.backend import backend_of
-from flowcompat._core.state import setting
-from flowcompat._core.tensor import PLAIN, Tensor, allocate, disabled_torch_function, release_interception
+from flowcompat._core.state import interception, setting
+from flowcompat._core.tensor import PLAIN, Tensor, allocate, disabled_torch_function
 
 
 class _Marked(type):
@@ -70,7 +70,7 @@ class UninitializedTensorMixin(Tensor):
         """Give it a shape, and make it an ordinary parameter or buffer in place."""
         self._take_data(allocate(tuple(shape), dtype or self.dtype, backend_of(device or self.device)))
         self.__class__ = self.cls_to_become
-        release_interception(self)
+        interception.release_early(self)
 
     @property
     def shape(self) -> Any:

@@ -109,7 +109,9 @@ LAYERS = {
     "layer_norm": lambda x: F.layer_norm(x, [37], x[0, 0, 0], x[0, 0, 1]),
     "group_norm": lambda x: F.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]),
     "batch_norm": lambda x: F.batch_norm(x, None, None, x[0, :, 0, 0], x[1, :, 0, 0], training=True),
-    "eval batch_norm": lambda x: F.batch_norm(x, x[0, :, 1, 0], x[0, :, 2, 0].abs(), x[0, :, 0, 0], x[1, :, 0, 0]),
+    "eval batch_norm": lambda x: F.batch_norm(
+        x, x[0, :, 1, 0], flow.ones(6, dtype=x.dtype), x[0, :, 0, 0], x[1, :, 0, 0]
+    ),
 }
 
 

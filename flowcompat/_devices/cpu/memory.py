@@ -22,6 +22,7 @@ class Buffers:
     def __init__(self) -> None:
         self._idle: dict[int, list[Array]] = collections.defaultdict(list)  # by size; the latest is warmest
         self._lent: dict[int, tuple[weakref.ref[Any], Array]] = {}
+        self._returned: collections.deque[weakref.ref[Any]] = collections.deque()
         self._peak = 0
 
     def empty(self, shape: Shape, array_type: Any) -> Array:
@@ -32,13 +33,15 @@ class Buffers:
         block = self._take(size)
         # Every view keeps the first array of its chain alive, and the memoryview makes this one the first.
         lease = np.frombuffer(block.data, np.uint8)
-        reference = weakref.ref(lease, self._give_back)
+        # A built-in as the callback: Python code there would swallow a Ctrl-C that came at that moment.
+        reference = weakref.ref(lease, self._returned.append)
         self._lent[id(reference)] = reference, block
         return np.ndarray(shape, array_type, lease)
 
     def _take(self, size: int) -> Array:
         step = 1 << (size.bit_length() - 5)  # sixteen sizes to each doubling
         size = -(-size // step) * step
+        self._take_back()
         try:
             return self._idle[size].pop()
         except IndexError:
@@ -47,9 +50,13 @@ class Buffers:
         start = -host_address(raw) % _ALIGNMENT
         return raw[start : start + size]
 
-    def _give_back(self, reference: weakref.ref[Any]) -> None:
-        block = self._lent.pop(id(reference))[1]
-        self._idle[block.size].append(block)
+    def _take_back(self) -> None:
+        try:
+            while self._returned:
+                block = self._lent.pop(id(self._returned.popleft()))[1]
+                self._idle[block.size].append(block)
+        except IndexError:  # another thread took the last one
+            pass
 
     def _make_room(self, size: int) -> None:
         """Before growing, drop idle buffers until all that we hold is little more than the most ever in use."""
@@ -60,11 +67,6 @@ class Buffers:
             count = min(len(blocks), max(0, -(-excess // each)))
             del blocks[:count]
             excess -= count * each
-
-    def release(self) -> None:
-        """Hand all idle buffers back to the system."""
-        self._idle.clear()
-        self._peak = 0
 
 
 buffers = Buffers()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowcompat._core.backend import PROVIDERS, Array, Backend, Shape
+from flowcompat._core.backend import PROVIDERS, Array, Backend, OutOfMemoryError, Shape
 from flowcompat._core.device import device
 
 
@@ -47,8 +47,11 @@ class CudaBackend(Backend):
         self.xp, self.index = cupy(), index
 
     def run(self, kernel: Callable[..., Any], *args: Any) -> Any:
-        with self.xp.cuda.Device(self.index):
-            return super().run(kernel, *args)
+        try:
+            with self.xp.cuda.Device(self.index):
+                return super().run(kernel, *args)
+        except self.xp.cuda.memory.OutOfMemoryError as error:
+            raise OutOfMemoryError(f"CUDA out of memory on {self.device}. {error}") from error
 
     def empty(self, shape: Shape, array_type: Any) -> Array:
         return self.run(self.xp.empty, shape, array_type)

@@ -1,0 +1,1 @@
+"""Real pretrained models, as ordinary PyTorch programs that run on flowcompat."""
