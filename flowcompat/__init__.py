@@ -37,8 +37,11 @@ _LAZY = {
     "compiler": "compile",
     "amp": """autocast GradScaler is_autocast_enabled set_autocast_enabled get_autocast_dtype set_autocast_dtype
         is_autocast_cpu_enabled get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
-        set_autocast_cache_enabled clear_autocast_cache""",
+        set_autocast_cache_enabled clear_autocast_cache autocast_increment_nesting autocast_decrement_nesting
+        set_autocast_cpu_enabled set_autocast_cpu_dtype set_autocast_gpu_dtype""",
     "func": "vmap",
+    "nn._recurrence": "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+    "nn.utils.weight_norm": "_weight_norm norm_except_dim",
     "cuda": "Stream Event OutOfMemoryError",
     "futures": "Future",
 }

@@ -54,7 +54,8 @@ def test_the_cache_is_reused_and_survives_damage(tmp_path):
         assert (status, errors) == (0, "")
         return int(count)
 
-    assert compiles() == len(files := sorted(tmp_path.iterdir())) > 3
+    count, files = compiles(), sorted(tmp_path.iterdir())
+    assert count == len(files) > 3
     assert compiles() == 0
     files[0].write_bytes(b"")
     files[1].write_bytes(files[1].read_bytes()[:-40] + bytes(39) + b"x")

@@ -1,0 +1,1 @@
+"""Times flowcompat beside PyTorch: `python -m benchmarks --help`."""
