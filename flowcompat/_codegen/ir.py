@@ -165,20 +165,33 @@ class Pointer:
     def __setitem__(self, offset: Any, value: Any) -> None:
         (self + offset).store(self.code.value(value, self.element))
 
-    def _each_lane(self, lanes: int, stride: Any) -> str:
-        offsets = self.code.vector(range(lanes)) * stride
-        return str(self.code.assign(f"getelementptr {self.element}, {self}, {offsets}", "ptr", lanes))
+    def _at_each(self, offsets: Value) -> Value:
+        return self.code.assign(f"getelementptr {self.element}, {self}, {offsets}", "ptr", offsets.lanes)
+
+    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+        code, lanes = self.code, offsets.lanes
+        blank, mask = (
+            Value(code, "zeroinitializer", self.element, lanes),
+            code.value(True if mask is None else mask, BOOL, lanes),
+        )
+        return code.intrinsic(
+            f"masked.gather.{blank.suffix}.v{lanes}p0",
+            self.element,
+            lanes,
+            self._at_each(offsets),
+            "i32 1",
+            mask,
+            blank,
+        )
 
     def load(self, lanes: int = 0, mask: Value | None = None, stride: Any = None) -> Value:
         """Lanes that are off read as zero. With `stride`, lanes lie that many elements apart."""
         code, blank = self.code, Value(self.code, "zeroinitializer", self.element, lanes)
-        if not lanes or (mask is None and stride is None):
+        if lanes and stride is not None:
+            return self.gather(code.vector(range(lanes)) * stride, mask)
+        if not lanes or mask is None:
             return code.assign(f"load {blank.type}, {self}, align 1", self.element, lanes)
-        mask = code.value(True, BOOL, lanes) if mask is None else mask
-        if stride is None:
-            return code.intrinsic(f"masked.load.{blank.suffix}.p0", self.element, lanes, self, "i32 1", mask, blank)
-        name = f"masked.gather.{blank.suffix}.v{lanes}p0"
-        return code.intrinsic(name, self.element, lanes, self._each_lane(lanes, stride), "i32 1", mask, blank)
+        return code.intrinsic(f"masked.load.{blank.suffix}.p0", self.element, lanes, self, "i32 1", mask, blank)
 
     def store(self, value: Value, mask: Value | None = None, stride: Any = None) -> None:
         code, lanes = self.code, value.lanes
@@ -191,7 +204,7 @@ class Pointer:
             code.intrinsic(f"masked.store.{value.suffix}.p0", "void", 0, value, self, "i32 1", mask)
         else:
             name = f"masked.scatter.{value.suffix}.v{lanes}p0"
-            code.intrinsic(name, "void", 0, value, self._each_lane(lanes, stride), "i32 1", mask)
+            code.intrinsic(name, "void", 0, value, self._at_each(code.vector(range(lanes)) * stride), "i32 1", mask)
 
     def prefetch(self, locality: int = 3) -> None:
         """Ask for this cache line early. Any address will do, mapped or not."""

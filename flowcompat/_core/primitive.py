@@ -148,6 +148,9 @@ class Writer(Primitive):
         return result
 
     def _change(self, backend: Backend, args: Sequence[Any]) -> None:
+        tuned = backend.tuned.get(self.name)
+        if tuned is not None and policy.name != "reference" and tuned(*args) is not None:
+            return
         arrays = self._arrays(backend, args)
         self.kernel(backend.xp, *arrays)
         if arrays[0] is not args[0]._array:

@@ -5,7 +5,7 @@ import numpy as np
 import flowcompat as flow
 from tests.parity import kernels, to_numpy
 
-LIMITS = {flow.float32: 1e-5, flow.float16: 1e-3, flow.bfloat16: 8e-3, flow.bool: 0}
+LIMITS = {flow.float32: 1e-5, flow.float16: 1e-3, flow.bfloat16: 8e-3, flow.bool: 0, flow.int64: 0}
 
 
 def noise(*shape, dtype=flow.float32):

@@ -7,7 +7,7 @@ import operator
 from flowcompat._codegen.trace import REDUCTIONS
 from flowcompat._core.backend import CPU
 from flowcompat._core.dispatch import export
-from flowcompat._devices.cpu import attention, convolution, formulas, products
+from flowcompat._devices.cpu import addressed, attention, convolution, formulas, products, windows
 from flowcompat._devices.cpu.memory import buffers
 from flowcompat._devices.cpu.pool import pool
 
@@ -23,6 +23,11 @@ CPU.tuned.update(
     correlate=convolution.correlate,
     max_pool=convolution.max_pool,
     attention=attention.attention,
+    read=addressed.read,
+    write=addressed.writer("write"),
+    add_at=addressed.writer("add"),
+    window_sums=windows.window_sums,
+    window_maxima_with_indices=windows.window_maxima_with_indices,
 )
 
 _interop = {"threads": 1}

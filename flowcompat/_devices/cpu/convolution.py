@@ -20,7 +20,7 @@ from flowcompat._devices.cpu.derived import derived
 from flowcompat._devices.cpu.gemm import Matrix, Product
 from flowcompat._devices.cpu.kernel import is_single_or_half, planned, setup
 from flowcompat._devices.cpu.patches import Patches
-from flowcompat._devices.cpu.products import as_float32, float32_array, plan_either_way
+from flowcompat._devices.cpu.products import as_float32, as_specified, float32_array, plan_either_way
 
 _LONGEST = 1 << 30  # positions along a row are 32-bit in the kernels
 _NO_LOOP = (1, 0, 0, 0, 0)
@@ -37,10 +37,6 @@ def _is_worth_it(spec: Spec, how: Sliding, *tensors: Tensor) -> bool:
         and sum(sizes) >= policy.fused
         and max(shape[-1] for shape in shapes) * (how.stride[-1] + how.dilation[-1]) + how.padding[-1] < _LONGEST
     )
-
-
-def _as_specified(result: Tensor, spec: Spec) -> Tensor:
-    return result if spec.dtype is dtypes.float32 and spec.strides is None else assign(spec.allocate(CPU), result)
 
 
 def _patch_matrix(input: Shape, output: Shape, kernel: Shape, how: Sliding) -> Matrix:
@@ -96,7 +92,7 @@ def convolve(
     if not _is_worth_it(spec, how, input, weight):
         return None
     lasting = not (state.grad and weight._requires_grad) and weight._settle().stamp() is not None
-    return _as_specified(_convolved(input, weight, bias, size, how, lasting), spec)
+    return as_specified(_convolved(input, weight, bias, size, how, lasting), spec)
 
 
 def _phases(size: int, taps: int, stride: int, padding: int, dilation: int) -> list[tuple[slice, slice, int, int, int]]:
@@ -141,7 +137,7 @@ def convolve_transposed(
             return _convolved(input, chosen.flatten(0, 1), bias, count, sliding, lasting=False)
 
         if max(how.stride) == 1:
-            return _as_specified(part(*list(zip(*phases[0]))[1:]), spec)
+            return as_specified(part(*list(zip(*phases[0]))[1:]), spec)
         result = spec.allocate(CPU)
         if len(phases) < math.prod(map(min, how.stride, size)):
             assign(result, result.new_zeros(()) if bias is None else bias.view(-1, *[1] * len(size)))
@@ -168,9 +164,13 @@ def correlate(spec: Spec, input: Tensor, output: Tensor, size: Shape, how: Slidi
     if not _is_worth_it(spec, how, input, output):
         return None
     result = allocate(spec.shape, dtypes.float32)
-    launch = _plan_correlate(input._array.shape, output._array.shape, size, how, *setup())
-    launch(float32_array(input), float32_array(output), result._array, None)
-    return _as_specified(result, spec)
+    shapes, (target, threads) = (input._array.shape, output._array.shape, size), setup()
+    arrays = float32_array(input), float32_array(output), result._array
+    if spec.shape[1] == 1 and how.groups > 1 and len(size) <= 2:
+        planes.plan_correlation(*shapes, how, target)(*arrays)
+    else:
+        _plan_correlate(*shapes, how, target, threads)(*arrays, None)
+    return as_specified(result, spec)
 
 
 def max_pool(
@@ -182,4 +182,4 @@ def max_pool(
     result = allocate(spec.shape, dtypes.float32)
     launch = planes.plan(input._array.shape, spec.shape, tuple(kernel), how, True, *setup())
     launch(float32_array(input), None, None, result._array)
-    return _as_specified(result, spec)
+    return as_specified(result, spec)

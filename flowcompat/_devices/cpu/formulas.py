@@ -22,6 +22,7 @@ from flowcompat._devices.cpu import loops
 from flowcompat._devices.cpu.kernel import (
     Launch,
     Operand,
+    describe,
     divide_up,
     even_blocks,
     is_single_or_half,
@@ -127,10 +128,6 @@ def _plan(
     )
 
 
-def _describe(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:
-    return tuple([(tensor._kind.dtype, *tensor._layout()) for tensor in tensors])
-
-
 def _is_safe_target(target: Tensor, tensors: Sequence[Tensor]) -> bool:
     """Whether writing element by element gives what writing at the end would."""
     array = target._array
@@ -139,13 +136,13 @@ def _is_safe_target(target: Tensor, tensors: Sequence[Tensor]) -> bool:
     return all(
         other._array is array
         or not np.may_share_memory(array, other._array)
-        or (other.data_ptr() == target.data_ptr() and _describe([other]) == _describe([target]))
+        or (other.data_ptr() == target.data_ptr() and describe([other]) == describe([target]))
         for other in tensors
     )
 
 
 def _run(traced: _Traced, tensors: list[Tensor], numbers: list[Any], outputs: Sequence[Tensor], fresh: bool) -> bool:
-    launch = _plan(traced, _describe(tensors), _describe(outputs), fresh, *setup())
+    launch = _plan(traced, describe(tensors), describe(outputs), fresh, *setup())
     if launch is not None:
         launch(*[tensor._array for tensor in tensors], *[output._array for output in outputs], *numbers)
     return launch is not None
@@ -195,7 +192,7 @@ def formula(body: Callable[..., Any], targets: Sequence[Tensor] | None, args: Se
     if not arguments or not traced:
         return None
     _, tensors, numbers = arguments
-    specs = _specs(traced, _describe(tensors))
+    specs = _specs(traced, describe(tensors))
     if specs is None:
         return None
     if targets is not None:
@@ -255,7 +252,7 @@ def _itself(value: Any) -> Any:
 def copy(out: Tensor, source: Tensor) -> Tensor | None:
     if not (is_single_or_half(out._kind.dtype) and _is_readable(source) and _is_safe_target(out, [source])):
         return None
-    launch = plan_transpose(*_describe([source, out]), *setup())
+    launch = plan_transpose(*describe([source, out]), *setup())
     if launch is not None and not np.may_share_memory(out._array, source._array):
         launch(source._array, out._array)
         return out

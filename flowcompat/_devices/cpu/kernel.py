@@ -11,6 +11,7 @@ from flowcompat._codegen import target
 from flowcompat._codegen.ir import F32, F64, I64, Code, Pointer, Value
 from flowcompat._core import dtypes
 from flowcompat._core.backend import Shape, host_address
+from flowcompat._core.tensor import Tensor
 from flowcompat._devices.cpu.pool import native_address, pool
 
 Operand = tuple[dtypes.dtype, Shape, Shape]  # dtype, shape and strides
@@ -94,6 +95,10 @@ def setup() -> tuple[target.Target, int]:
 def is_single_or_half(dtype: dtypes.dtype) -> bool:
     """Whether kernels, which compute in float32, can read and write this dtype with no loss."""
     return dtype in (dtypes.float32, dtypes.bfloat16) or (dtype is dtypes.float16 and target.host().converts_float16)
+
+
+def describe(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:
+    return tuple([(tensor._kind.dtype, *tensor._layout()) for tensor in tensors])
 
 
 def divide_up(count: int, divisor: int) -> int:

@@ -11,7 +11,7 @@ from flowcompat._codegen.target import Target
 from flowcompat._core import dtypes
 from flowcompat._core.backend import CPU, Array, Shape
 from flowcompat._core.geometry import broadcast_strides, contiguous_strides
-from flowcompat._core.mutation import converted
+from flowcompat._core.mutation import assign, converted
 from flowcompat._core.primitive import Spec
 from flowcompat._core.state import policy
 from flowcompat._core.tensor import Tensor
@@ -176,6 +176,11 @@ def as_float32(tensor: Tensor) -> Tensor:
 
 def float32_array(tensor: Tensor | None) -> Array:
     return None if tensor is None else as_float32(tensor)._array
+
+
+def as_specified(result: Tensor, spec: Spec) -> Tensor:
+    """A contiguous result, in the dtype and the layout that the op's rule asks for."""
+    return result if result._kind.dtype is spec.dtype and spec.strides is None else assign(spec.allocate(CPU), result)
 
 
 _FLOAT32 = CPU.kinds[dtypes.float32]
