@@ -84,7 +84,8 @@ def _gamma_slope(xp: Any, shape: Array, sample: Array) -> Array:
 
     a, x = _on_host(xp, shape), _on_host(xp, sample)
     sides = (lambda at: special.gammainc(at, x), lambda at: special.gammaincc(at, x))
-    return xp.asarray(_quantile_slope(*sides, a, (a - 1) * np.log(x) - x - special.gammaln(a)))
+    slope = _quantile_slope(*sides, a, (a - 1) * np.log(x) - x - special.gammaln(a))
+    return xp.asarray(np.where(a < 1e8, slope, np.sqrt(x / a)))  # the density cancels there, and is all but normal
 
 
 @primitive(like, "DirichletGradBackward0", {"shape": _not_twice, "sample": _not_twice})

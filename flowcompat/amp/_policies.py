@@ -30,8 +30,8 @@ _NAMES = {
             cholesky_inverse cholesky_solve cond ctc_loss eig eigh eigvals eigvalsh fft fft2 fftn
             fractional_max_pool2d fractional_max_pool3d geqrf grid_sample grid_sampler hfft householder_product ifft
             ifft2 ifftn ihfft inv inv_ex inverse irfft irfft2 irfftn lstsq lu_solve matrix_rank max_pool3d
-            max_unpool2d max_unpool3d nanquantile orgqr ormqr pad:reflect pad:replicate pinverse polar qr quantile rfft rfft2 rfftn solve stft
-            svd svdvals tensorinv tensorsolve trace triangular_solve view_as_complex
+            max_unpool2d max_unpool3d nanquantile orgqr ormqr pad:reflect pad:replicate pinverse polar qr quantile
+            rfft rfft2 rfftn solve stft svd svdvals tensorinv tensorsolve trace triangular_solve view_as_complex
         """,
         Policy.WIDEST: "cat index_copy stack",
         Policy.INSIDE: f"{_INSIDE} einsum lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",

@@ -118,7 +118,15 @@ def test_kumaraswamy_mode_is_the_peak():
     assert distribution.mode.item() == pytest.approx(grid[distribution.log_prob(grid).argmax()].item(), abs=1e-3)
 
 
-@every_distribution
+def test_wishart_divergence_is_the_mean_log_ratio():  # torch's is not
+    flow.manual_seed(0)
+    p, q = (evaluate(flow, "Wishart(4 + positive(), gram(real(3, 6)))", seed)[0] for seed in (0, 1))
+    samples = p.sample((4000,))
+    ratios = p.log_prob(samples) - q.log_prob(samples)
+    assert ((ratios.mean(0) - flow.distributions.kl_divergence(p, q)).abs() < 4 * ratios.std(0) / math.sqrt(4000)).all()
+
+
+@pytest.mark.parametrize("expression", [each for each in EXPRESSIONS if family(each) != "Wishart"])
 def test_divergences(expression):
     ours, theirs = evaluate(flow, expression)[0], evaluate(torch, expression)[0]
     for other in EXPRESSIONS:

@@ -21,16 +21,18 @@ def test_two_thousand_steps_hold_their_memory_level_without_the_collector():
                 nn.functional.cross_entropy(model(x), y).backward()
                 optimizer.step()
                 scheduler.step()
-        return tracemalloc.get_traced_memory()[0]
+        garbage = gc.collect()  # this also empties Python's free lists, which would look like growth
+        return tracemalloc.get_traced_memory()[0], garbage
 
     train(1)  # compiles the kernels, and fills the caches
     gc.disable()
     tracemalloc.start()
     try:
-        level = train(1)
-        growth = train(8) - level
+        before, _ = train(1)
+        after, garbage = train(8)
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert growth < 1600 * 16  # less than the smallest object for each step
+    assert garbage == 0
+    assert after - before < 1600 * 16  # less than the smallest object for each step
     assert (model(inputs).argmax(1) == (inputs[:, 0] > 0)).float().mean() > 0.95

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import flowcompat as flow
+from flowcompat._core.formula import Formula
 from tests.optim.lists import assert_all_same
 from tests.parity import kernels
 
@@ -35,6 +36,9 @@ CASES = [
     ("Adafactor", {"d": 2.0, "eps": (1e-3, 2.0), **DECAY}),
 ]
 every_case = pytest.mark.parametrize(("name", "options"), CASES, ids=str)
+every_elementwise_case = pytest.mark.parametrize(
+    ("name", "options"), [case for case in CASES if case[0] != "Adafactor"], ids=str
+)
 SHAPES = [(3, 5), (7,), (), (2, 3, 4)]
 
 
@@ -91,7 +95,7 @@ def test_steps_match_torch(name, options, policy):
         compare(name, options)
 
 
-@pytest.mark.parametrize(("name", "options"), [case for case in CASES if case[0] != "Adafactor"], ids=str)
+@every_elementwise_case
 def test_complex_parameters(name, options):
     compare(name, options, dtype="complex64", shapes=SHAPES[:2])
 
@@ -278,3 +282,12 @@ def test_swapping_in_other_parameters():
         return params, list(others.values()), state["state"][0]["exp_avg"]
 
     assert_all_same(run(flow), run(torch))
+
+
+@every_elementwise_case
+def test_each_elementwise_update_is_one_kernel(name, options, generated_kernels, monkeypatch):
+    monkeypatch.setattr(Formula, "_reference", lambda *_: pytest.fail("the update ran op by op"))
+    params, optimizer = build(flow, name, options, shapes=SHAPES[:2])
+    before = params[0].detach().clone()
+    train(flow, params, optimizer, range(1, 8))
+    assert not flow.equal(before, params[0])
