@@ -169,8 +169,9 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def log_sigmoid_of(input: Tensor) -> Tensor:
-    """For use in formulas. It cannot overflow."""
-    return input.masked_fill(input > 0, 0) - (-input.abs()).exp().log1p()
+    """For use in formulas. It cannot overflow, and zero lies wholly on one branch, so the slope there is right."""
+    negative = input < 0
+    return input.where(negative, 0) - input.where(negative, -input).exp().log1p()
 
 
 _LOGSIGMOID = Activation("LogSigmoid", log_sigmoid_of, lambda grad, input: grad * (-input).sigmoid())
@@ -188,8 +189,8 @@ def _elu(input: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
 
 
 def _elu_gradient(grad: Tensor, input: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
-    curved = input <= 0
-    return (grad * (input.masked_fill(~curved, 0) * rate).exp() * (alpha * rate)).where(curved, grad) * scale
+    positive = input > 0
+    return grad.where(positive, grad * (input.masked_fill(positive, 0) * rate).exp() * (alpha * rate)) * scale
 
 
 _ELU, _CELU = (Activation(node, _elu, _elu_gradient) for node in ("Elu", "Celu"))
@@ -310,7 +311,7 @@ def _hardtanh(input: Tensor, low: float, high: float) -> Tensor:
 
 
 def _hardtanh_gradient(grad: Tensor, input: Tensor, low: float, high: float) -> Tensor:
-    return grad.masked_fill((input <= low) | (input >= high), 0)
+    return grad.where((input > low) & (input < high), 0)
 
 
 _HARDTANH = Activation("Hardtanh", _hardtanh, _hardtanh_gradient, integers=True)
@@ -337,7 +338,7 @@ def _hardsigmoid(input: Tensor) -> Tensor:
 
 
 def _hardsigmoid_gradient(grad: Tensor, input: Tensor) -> Tensor:
-    return (grad / 6).masked_fill(~(input.abs() < 3), 0)
+    return (grad / 6).where(input.abs() < 3, 0)
 
 
 _HARDSIGMOID = Activation("Hardsigmoid", _hardsigmoid, _hardsigmoid_gradient)
@@ -375,7 +376,7 @@ def _softshrink(input: Tensor, lambd: float) -> Tensor:
 
 
 def _shrink_gradient(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
-    return grad.masked_fill(input.abs() <= lambd, 0)
+    return grad.where(input.abs() > lambd, 0)
 
 
 _HARDSHRINK = Activation("Hardshrink", _hardshrink, _shrink_gradient)

@@ -114,14 +114,14 @@ def _integers(name: str, lengths: Tensor | Sequence[int]) -> Shape:
     return tuple(map(operator.index, lengths))
 
 
-@composite("nn.functional", "torch")
+@composite("nn.functional")
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
     input_lengths: Tensor | Sequence[int],
     target_lengths: Tensor | Sequence[int],
     blank: int = 0,
-    reduction: str | int = "mean",
+    reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
     """The negative log-likelihood of label sequences over all their alignments. A mean is per label."""
@@ -133,3 +133,17 @@ def ctc_loss(
     if reduction == "mean":
         return (losses / losses.new_tensor(lengths).clamp_min(1)).mean()
     return losses.sum() if reduction == "sum" else losses.view(log_probs.shape[1:-1])
+
+
+@composite("torch", name="ctc_loss")
+def _torch_ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: int = 0,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The function in `nn.functional`, with a numbered reduction."""
+    return ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)

@@ -41,11 +41,12 @@ def _taps(
     position = (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
     if mode != "bicubic":
         position = _padded(position, size, padding, align_corners)
+    position = position.to(position.dtype.opmath)  # torch finds it in the grid's own precision
     left = position.detach().round() if mode == "nearest" else position.detach().floor()
     fraction = position - left
     if mode == "bicubic":
         places = [_padded(left + shift, size, padding, align_corners) for shift in range(-1, 3)]
-        weights = cubic_weights(fraction)
+        weights = [weight.to(fraction.dtype) for weight in cubic_weights(fraction.to(coordinate.dtype))]
     elif mode == "bilinear":
         places, weights = [left, left + 1], [1 - fraction, fraction]
     else:
@@ -58,7 +59,7 @@ def _sample(input: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     # One row of channels for each pixel, so that a tap copies whole rows. A last row of zeros serves the outside.
     pixels = batch * math.prod(plane)
     rows = cat([input.movedim(1, -1).reshape(pixels, channels), input.new_zeros(1, channels)]).to(dtype)
-    points = grid.reshape(batch, math.prod(grid.shape[1:-1]), len(plane)).to(dtype)
+    points = grid.reshape(batch, math.prod(grid.shape[1:-1]), len(plane))
     taps = [_taps(*axis, mode, padding, align_corners) for axis in zip(points.unbind(-1)[::-1], plane)]
     samples = grid.new_tensor(np.arange(batch), dtype=dtypes.int64).unsqueeze(1)
 

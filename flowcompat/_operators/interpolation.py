@@ -18,7 +18,14 @@ from flowcompat._core.primitive import fused, primitive
 from flowcompat._core.tensor import Tensor
 from flowcompat._operators.layer_arguments import require_floating, warn
 from flowcompat._operators.pooling import adaptive_avg_pool
-from flowcompat._operators.windows import Windows, result_spec, sum_along, transposed_sums, window_sums
+from flowcompat._operators.windows import (
+    Windows,
+    remembered_if_short,
+    result_spec,
+    sum_along,
+    transposed_sums,
+    window_sums,
+)
 
 _ANY_AXES = ("nearest", "nearest-exact", "area")
 _AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
@@ -31,7 +38,7 @@ def cubic_near(distance: Any, sharpness: float = -0.75) -> Any:
 
 def cubic_far(distance: Any, sharpness: float = -0.75) -> Any:
     """Keys' cubic filter at distances from 1 to 2."""
-    return (distance - 1) * (distance - 2) * (distance - 2) * sharpness
+    return ((sharpness * distance - 5 * sharpness) * distance + 8 * sharpness) * distance - 4 * sharpness
 
 
 def cubic_weights(fraction: Any) -> list[Any]:
@@ -63,7 +70,7 @@ def _centres(length: int, spacing: Any) -> Array:
     return ((np.arange(length) + 0.5) * spacing - 0.5).astype(spacing.dtype)
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _nearest(size: int, length: int, factor: float | None, exact: bool, by_pixel: bool, real: Any) -> Windows:
     """torch has two kernels, which part ways at ties and when a factor was rounded to 1 or 2. We follow both."""
     if by_pixel and not exact and length in (size, 2 * size):
@@ -76,7 +83,7 @@ def _nearest(size: int, length: int, factor: float | None, exact: bool, by_pixel
     return _picking(size, positions.astype(np.float32))
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _interpolating(size: int, length: int, factor: float | None, align_corners: bool, mode: str, real: Any) -> Windows:
     spacing = _spacing(size, length, factor, align_corners, real)
     if size == length and (mode != "bicubic" or spacing == 1):
@@ -93,7 +100,7 @@ def _interpolating(size: int, length: int, factor: float | None, align_corners: 
     return Windows(size, start, positions[-1] - start + 1, weights=weights)
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _antialiasing(size: int, length: int, factor: float | None, align_corners: bool, mode: str, real: Any) -> Windows:
     if size == length:
         return _picking(size, np.arange(size))

@@ -239,7 +239,7 @@ def binary_cross_entropy_with_logits(
 
 @composite("torch", name="binary_cross_entropy_with_logits")
 def _torch_binary_cross_entropy_with_logits(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 1
+    input: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = 0
 ) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     return binary_cross_entropy_with_logits(input, target, weight, reduction=reduction, pos_weight=pos_weight)
@@ -276,7 +276,7 @@ def soft_margin_loss(
 
 
 @composite("torch", name="kl_div")
-def _divergence(input: Tensor, target: Tensor, reduction: int | str = 1, *, log_target: bool = False) -> Tensor:
+def _divergence(input: Tensor, target: Tensor, reduction: int | str = 0, *, log_target: bool = False) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div: only floating-point inputs are supported, but got {input.dtype}, {target.dtype}")

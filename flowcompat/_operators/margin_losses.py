@@ -20,7 +20,7 @@ def _require_same_rank(name: str, *tensors: Tensor) -> None:
 
 
 @composite("torch", name="hinge_embedding_loss")
-def _hinge_embedding(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int | str = 1) -> Tensor:
+def _hinge_embedding(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int | str = 0) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     losses = (float(margin) - input).clamp_min(0).where(target != 1, 0) + input.where(target != -1, 0)
     return reduced(losses, chosen(reduction))
@@ -41,7 +41,7 @@ def hinge_embedding_loss(
 
 @composite("torch", name="margin_ranking_loss")
 def _margin_ranking(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int | str = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int | str = 0
 ) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     _require_same_rank("margin_ranking_loss", input1, input2, target)
@@ -64,7 +64,7 @@ def margin_ranking_loss(
 
 @composite("torch", name="cosine_embedding_loss")
 def _cosine_embedding(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int | str = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int | str = 0
 ) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     if target.ndim > 1:
@@ -131,7 +131,7 @@ def _triplet_margin(
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
-    reduction: int | str = 1,
+    reduction: int | str = 0,
 ) -> Tensor:
     """The function in `nn.functional`, with a numbered reduction."""
     distance = functools.partial(pairwise_distance, p=p, eps=eps)

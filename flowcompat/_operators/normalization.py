@@ -405,8 +405,8 @@ def _track(input: Tensor, running: Sequence[Any], current: Sequence[Tensor], cou
     """Move the running mean and variance towards those of `count` values. The variance is kept unbiased."""
     if running[0] is not None and input._array.size:
         corrections = (1.0, count / (count - 1) if count > 1 else math.nan)
-        for name, kept, value, correction in zip(("running_mean", "running_var"), running, current, corrections):
-            kept = _by_channel(name, kept, input)
+        views = _by_channel("running_mean", running[0], input), _by_channel("running_var", running[1], input)
+        for kept, value, correction in zip(views, current, corrections):
             _blend.update([kept], kept, value.detach().view(kept.shape), float(momentum), correction)
 
 
@@ -442,7 +442,7 @@ def batch_norm(
     return _from_batch(input, (running_mean, running_var), weight, bias, momentum, eps)[0]
 
 
-@composite("torch", aliases=["_native_batch_norm_legit"])
+@composite("torch")
 def native_batch_norm(
     input: Tensor,
     weight: Tensor | None,

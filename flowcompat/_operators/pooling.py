@@ -22,6 +22,7 @@ from flowcompat._core.tensor import Tensor
 from flowcompat._operators.layer_arguments import per_axis, require_floating
 from flowcompat._operators.windows import (
     Windows,
+    remembered_if_short,
     result_spec,
     window_maxima,
     window_maxima_with_indices,
@@ -73,7 +74,7 @@ def _geometry(axes: int, kernel_size: Sizes, stride: Sizes | None, padding: Size
     return kernel, strides, per_axis("padding", padding, axes, least=0)
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _sliding(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Windows:
     if padding > kernel // 2:
         raise RuntimeError(f"pad should be at most half of kernel size, but got pad={padding} and kernel_size={kernel}")
@@ -98,7 +99,7 @@ def _all_sliding(
     return tuple(_sliding(*sizes, ceil_mode) for sizes in zip(plane[-len(kernel) :], kernel, stride, padding, dilation))
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _adaptive(size: int, length: int) -> Windows:
     edges = np.arange(length + 1) * size
     start = edges[:-1] // max(length, 1)
@@ -108,7 +109,7 @@ def _adaptive(size: int, length: int) -> Windows:
 
 def _adaptive_sizes(axes: int, input: Tensor, output_size: Any) -> Shape:
     """None stands for the input's size."""
-    if isinstance(output_size, (tuple, list)):
+    if isinstance(output_size, (tuple, list, np.ndarray)):
         if len(output_size) != axes or input.ndim < axes:
             raise RuntimeError(f"output_size must be {axes} sizes of an input that has them, but got {output_size}")
         output_size = [size if wanted is None else wanted for wanted, size in zip(output_size, input.shape[-axes:])]
@@ -211,11 +212,11 @@ def _fractional_starts(sample: Tensor, size: int, length: int, kernel: int) -> T
     """Where each channel's windows start: evenly spread, at a phase that its random `sample` sets."""
     if length < 1 or length + kernel - 1 > size:
         raise RuntimeError(f"fractional_max_pool: {length} windows of size {kernel} do not fit in {size} elements")
-    spacing = (size - kernel) / max(length - 1, 1)
-    steps = sample.new_ones(length).cumsum(0) - 1
+    spacing = sample.new_tensor(size - kernel) / max(length - 1, 1)
+    steps = sample.new_tensor(np.arange(length))
     starts = ((steps + sample) * spacing).long() - (sample * spacing).long()
     starts[..., -1] = size - kernel
-    return starts
+    return starts.clamp_max(size - kernel)  # half precision can overshoot
 
 
 @_for_axes("fractional_max_pool{}d_with_indices", (2, 3))
@@ -302,7 +303,7 @@ def _max_unpool(
 # Averages
 
 
-@functools.lru_cache(256)
+@remembered_if_short
 def _averaging(
     size: int, kernel: int, stride: int, padding: int, ceil_mode: bool, count_padding: bool, divisor: int | None
 ) -> Windows:

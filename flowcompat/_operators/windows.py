@@ -72,6 +72,12 @@ class Windows:
         return block
 
 
+def remembered_if_short(build: Callable[..., Windows]) -> Callable[..., Windows]:
+    """Cache a function whose first two arguments bound the size of its tables. Those of long signals would pile up."""
+    cached = functools.lru_cache(256)(build)
+    return lambda *args: cached(*args) if max(args[:2]) <= 4096 else build(*args)
+
+
 def _combine(blocks: Iterator[Array], axis: int, pairwise: Callable[..., Array], reduce: Callable[..., Array]) -> Array:
     parts = (block.squeeze(axis) if block.shape[axis] == 1 else reduce(block, axis) for block in blocks)
     total = next(parts)

@@ -28,6 +28,12 @@ CASES = [
     ],
     Case(RESIZE, IMAGE, scale_factor=(0.6, 1.3), mode="bilinear", recompute_scale_factor=True),
     Case(RESIZE, IMAGE, scale_factor=(3, 1)),
+    Case(RESIZE, T(1, 1, 9, 9), scale_factor=2.1, why="the size is doubled"),
+    Case(
+        RESIZE, T(1, 1, 9), scale_factor=2.1, skip="grad", why="torch's backward picks other samples than its forward"
+    ),
+    Case(RESIZE, T(1, 1, 2), 159, mode="nearest-exact", skip="grad", why="a tie, which its backward breaks otherwise"),
+    Case(RESIZE, T(1, 1, 5000), 7001, mode="linear", why="too long for its tables to be kept"),
     Case(RESIZE, T(2, 3, 4, 4, gaps=True), scale_factor=2),
     Case(RESIZE, IMAGE, (5, 8), mode="bilinear"),
     Case(RESIZE, T(0, 3, 4, 4), 6, mode="bilinear"),
