@@ -15,4 +15,9 @@ def alert_not_deterministic(caller: str) -> None:
         warnings.warn(message, stacklevel=2)
 
 
+def is_contiguous_or_false(a: flow.Tensor) -> bool:
+    """`is_contiguous`, which is always known, since our sizes are never symbolic."""
+    return a.is_contiguous()
+
+
 __getattr__ = module_getattr(__name__)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from types import ModuleType
 
-from mock_torch import _children, _libraries
+from mock_torch import _children, _extensions, _libraries
 from mock_torch._finder import ENGINE, TORCH, AliasFinder, loaded_under
 
 
@@ -52,14 +52,16 @@ class _Hook:
         if sys.modules.get(TORCH) is None:
             leaving = _libraries.convinced_of_no_torch()
         else:
-            leaving = _libraries.bound_to(TORCH, set(sys.modules) - set(loaded_under(TORCH)))
+            others = set(sys.modules) - set(loaded_under(TORCH))
+            leaving = _libraries.bound_to(TORCH, others, known=_extensions.leaving_with_torch())
         returning, self._set_aside = self._set_aside, _libraries.set_aside(leaving, self._set_aside)
         self._loaded_before = set(sys.modules)
         _libraries.bring_back(returning)
         _children.pass_on(self.finder)
 
     def _turn_off(self) -> None:
-        returning, self._set_aside = self._set_aside, _libraries.set_aside(self._bound_to_engine(), self._set_aside)
+        leaving = self._bound_to_engine().union(_extensions.leaving_with_torch())
+        returning, self._set_aside = self._set_aside, _libraries.set_aside(leaving, self._set_aside)
         _libraries.bring_back(returning)
 
 

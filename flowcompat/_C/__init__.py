@@ -10,8 +10,10 @@ from contextlib import AbstractContextManager
 
 from flowcompat._compat import inert
 from flowcompat._compat.modules import module_getattr
+from flowcompat._core.device import device
 from flowcompat._core.state import setting
 from flowcompat._core.tensor import Tensor
+from flowcompat._devices.cuda import device_count
 
 TensorBase = _TensorBase = Tensor
 
@@ -24,6 +26,10 @@ _jit_set_nvfuser_enabled = _jit_set_profiling_executor = _jit_set_profiling_mode
 
 def _get_privateuse1_backend_name() -> str:
     return "privateuseone"
+
+
+def _get_accelerator() -> device:
+    return device("cuda" if device_count() else "cpu")
 
 
 def DisableTorchFunction() -> AbstractContextManager[None]:

@@ -65,6 +65,11 @@ DECLARED: dict[str, dict[str, str]] = {
         "sparse": "FloatTensor addmm mm softmax sum",
         "": "sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor",
     },
+    "DataPipes": {
+        "utils.data": "DFIterDataPipe DataChunk IterDataPipe MapDataPipe functional_datapipe",
+        "utils.data.datapipes.iter.combinatorics": "ShufflerIterDataPipe",
+        "utils.data.graph_settings": "apply_shuffle_settings",
+    },
     "nested tensors": {
         "nested": "as_nested_tensor nested_tensor",
     },

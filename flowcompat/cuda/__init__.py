@@ -32,6 +32,7 @@ from flowcompat.cuda.memory import (
     set_per_process_memory_fraction,
 )
 from flowcompat.cuda.random import (
+    default_generators,
     get_rng_state,
     get_rng_state_all,
     initial_seed,

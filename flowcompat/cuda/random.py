@@ -11,6 +11,9 @@ def _generator(device: Device = None) -> flow.Generator:
     return default_generator_of(flow.device("cuda", index_of(device)))
 
 
+default_generators = tuple(map(_generator, range(device_count())))
+
+
 def manual_seed(seed: int) -> None:
     """Seed the current GPU."""
     if is_available():

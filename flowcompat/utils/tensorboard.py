@@ -11,7 +11,9 @@ from flowcompat.utils._pytree import tree_map_only
 try:
     import tensorboardX
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("flowcompat writes TensorBoard logs with tensorboardX: pip install tensorboardX") from error
+    raise ModuleNotFoundError(
+        "flowcompat writes TensorBoard logs with tensorboardX: pip install tensorboardX"
+    ) from error
 
 
 class SummaryWriter(tensorboardX.SummaryWriter):

@@ -213,6 +213,23 @@ def test_real_torch_is_displaced_and_comes_back(with_torch):
     )
 
 
+def test_safetensors_serves_each_engine_in_turn(with_torch):
+    check(
+        with_torch,
+        """
+        def round_trip():
+            import torch
+            from safetensors.torch import load_file, save_file
+            save_file({"x": torch.ones(2)}, "file")
+            assert type(load_file("file")["x"]) is torch.Tensor
+
+        for switch in (mock_torch.enable, mock_torch.disable) * 2:
+            switch()
+            round_trip()
+        """,
+    )
+
+
 def test_installed_torch_is_not_loaded_until_the_hook_is_off(with_torch):
     check(
         with_torch,

@@ -69,9 +69,11 @@ def _aligning(
     return Averaging(taps, images, tuple(shape), bins, groups)
 
 
-def _cell_averaging(rois: Tensor, like: Tensor, shape: Any, scale: float, bins: tuple[int, int]) -> Averaging:
+def _cell_averaging(
+    rois: Tensor, like: Tensor, shape: Any, scale: float, bins: tuple[int, int], margin: int
+) -> Averaging:
     images, corners = _regions(rois, like, shape, scale)
-    taps = whole_cell_taps(corners, bins, shape[2:], inclusive=False)
+    taps = whole_cell_taps(corners, bins, shape[2:], inclusive=False, margin=margin)
     return Averaging(taps, images, tuple(shape), bins, bins[0] * bins[1])
 
 
@@ -129,7 +131,7 @@ def ps_roi_pool(
     input: Tensor, rois: Tensor, spatial_scale: float, pooled_height: int, pooled_width: int
 ) -> tuple[Tensor, Tensor]:
     """Average whole cells in each bin, each bin reading channels of its own."""
-    averaging = _cell_averaging(rois, input, input.shape, spatial_scale, (pooled_height, pooled_width))
+    averaging = _cell_averaging(rois, input, input.shape, spatial_scale, (pooled_height, pooled_width), margin=1)
     return _position_sensitive(averaging, input)
 
 
@@ -137,7 +139,8 @@ def ps_roi_pool(
 def _ps_roi_pool_backward(
     grad: Tensor, rois: Tensor, channels: Tensor, scale: float, rows: int, columns: int, *shape: int
 ) -> Tensor:
-    return _like(_cell_averaging(rois, grad, shape, scale, (rows, columns)).backward(_host(grad)), grad)
+    # torchvision sends gradients to the last row and column, although its forward pass never reads them.
+    return _like(_cell_averaging(rois, grad, shape, scale, (rows, columns), margin=0).backward(_host(grad)), grad)
 
 
 @_operator

@@ -64,8 +64,13 @@ def sampled_taps(corners: Array, bins: tuple[int, int], size: tuple[int, int], r
     return Taps(bin.repeat(4), (ys[:, :, None] * size[1] + xs[:, None, :]).ravel(), weight.ravel())
 
 
-def whole_cell_taps(corners: Array, bins: tuple[int, int], size: tuple[int, int], inclusive: bool) -> Taps:
-    """Average the cells that each bin touches, once the corners are rounded. `inclusive` counts the far edge in."""
+def whole_cell_taps(
+    corners: Array, bins: tuple[int, int], size: tuple[int, int], inclusive: bool, margin: int = 0
+) -> Taps:
+    """Average the cells that each bin touches, once the corners are rounded.
+
+    `inclusive` counts a region's far edges in, and `margin` leaves that many of the image's last rows and columns out.
+    """
     real = corners.dtype
     rounded = np.trunc(corners + np.copysign(0.5, corners).astype(real)).astype(np.int64)
     firsts, counts = [], []
@@ -73,7 +78,7 @@ def whole_cell_taps(corners: Array, bins: tuple[int, int], size: tuple[int, int]
         edges = (
             np.arange(number + 1, dtype=real) * (np.maximum(end - start + inclusive, 1).astype(real) / number)[:, None]
         )
-        highest = limit if inclusive else limit - 1
+        highest = limit - margin
         first = np.clip(np.floor(edges[:, :-1]).astype(np.int64) + start[:, None], 0, highest)
         last = np.clip(np.ceil(edges[:, 1:]).astype(np.int64) + start[:, None], 0, highest)
         firsts.append(first)
