@@ -20,11 +20,11 @@ class device:
     index: int | None
 
     def __new__(cls, type: Any = None, index: int | None = None, *, device: Any = None) -> device:
-        given = device if type is None else type
+        given: Any = device if type is None else type
         if isinstance(given, cls) and index is None:
             return given
         if isinstance(given, int) and index is None:
-            given, index = "cuda", given
+            given, index = "cuda", int(given)
         if not isinstance(given, str):
             raise TypeError(f"device() takes a string, an index or a device, but got {given!r}")
         parts = re.fullmatch(r"([A-Za-z_]+)(?::(0|[1-9]\d*))?", given)

@@ -120,7 +120,7 @@ def _second_try(form: Function, function: Function, args: Any, kwargs: dict[str,
     for key, value in given.items():
         parameter = signature.parameters[key]
         accepted = {"Tensor": Tensor, "Tensor | None": Tensor | None}.get(str(parameter.annotation), object)
-        if parameter.kind is not parameter.VAR_POSITIONAL and not isinstance(value, accepted):  # type: ignore[arg-type]
+        if parameter.kind is not parameter.VAR_POSITIONAL and not isinstance(value, accepted):
             raise TypeError(f"{form.__name__}(): argument '{key}' must be Tensor, not {type(value).__name__}") from None
     return None
 

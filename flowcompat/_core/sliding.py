@@ -8,7 +8,7 @@ from flowcompat._core.backend import Shape
 
 
 class Sliding(NamedTuple):
-    """For each spatial dimension, kernel tap `t` of output `o` reads the input at `o * stride + t * dilation - padding`.
+    """Along each dimension, tap `t` of output `o` reads the input at `o * stride + t * dilation - padding`.
 
     Anything outside the input counts as zero, so `padding` is only what comes before it.
     """

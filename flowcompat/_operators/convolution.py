@@ -13,6 +13,7 @@ from flowcompat._core.geometry import integers, remembered
 from flowcompat._core.primitive import Spec, primitive
 from flowcompat._core.sliding import Sliding
 from flowcompat._core.tensor import Tensor
+from flowcompat._operators.layer_arguments import per_axis
 
 Index = tuple[Any, ...]
 
@@ -112,13 +113,6 @@ def _correlate(xp: Any, input: Array, output: Array, size: Shape, how: Sliding) 
     return result
 
 
-def _per_dimension(name: str, value: Any, rank: int) -> Shape:
-    values = integers([value])
-    if len(values) not in (1, rank):
-        raise RuntimeError(f"expected {name} to be a single integer or a list of {rank} values, but got {list(values)}")
-    return values * (rank // len(values))
-
-
 def _check_channels(input: Shape, weight: Shape, bias: Shape | None, groups: int, transposed: bool) -> None:
     given = f"Given {'transposed=1' if transposed else f'groups={groups}'}, weight of size {list(weight)}, expected"
     if len(weight) != len(input):
@@ -149,8 +143,6 @@ def _geometry(
 ) -> tuple[Shape, Sliding]:
     """The spatial size of the result, and the sliding. `extra` is the output padding, or None if not transposed."""
     _check_channels(input, weight, bias, groups, extra is not None)
-    if min(stride) <= 0 or min(dilation) <= 0:
-        raise RuntimeError(f"stride and dilation must be positive, but got {list(stride)} and {list(dilation)}")
     spans = [spacing * (size - 1) + 1 for size, spacing in zip(weight[2:], dilation)]
     if padding == "same":
         if max(stride) > 1:
@@ -158,8 +150,6 @@ def _geometry(
         return input[2:], Sliding(stride, tuple((span - 1) // 2 for span in spans), dilation, groups)
     if isinstance(padding, str):
         raise RuntimeError(f"Invalid padding string: '{padding}'")
-    if min(padding) < 0:
-        raise RuntimeError(f"negative padding is not supported, but got {list(padding)}")
     if extra is None:
         padded = [size + 2 * pad for size, pad in zip(input[2:], padding)]
         size = tuple((length - span) // step + 1 for length, span, step in zip(padded, spans, stride))
@@ -169,7 +159,7 @@ def _geometry(
                 f"({' x '.join(map(str, spans))}). Kernel size can't be greater than actual input size"
             )
     else:
-        if any(not 0 <= more < max(step, spacing) for more, step, spacing in zip(extra, stride, dilation)):
+        if any(more >= max(step, spacing) for more, step, spacing in zip(extra, stride, dilation)):
             raise RuntimeError(f"output padding must be smaller than either stride or dilation, but got {list(extra)}")
         parts = zip(input[2:], stride, padding, spans, extra)
         size = tuple((length - 1) * step - 2 * pad + span + more for length, step, pad, span, more in parts)
@@ -203,16 +193,16 @@ def _convolution(
     if dtype is dtypes.bool_ or dtype.bits_only:
         raise NotImplementedError(f"\"convolution\" not implemented for '{dtype.label}'")
     if not isinstance(padding, str) or padding == "valid":
-        padding = _per_dimension("padding", 0 if isinstance(padding, str) else padding, rank)
+        padding = per_axis("padding", 0 if isinstance(padding, str) else padding, rank, least=0)
     size, how = _geometry(
         input._array.shape,
         weight._array.shape,
         None if bias is None else bias._array.shape,
         *integers([groups]),
-        _per_dimension("stride", stride, rank),
+        per_axis("stride", stride, rank),
         padding,
-        _per_dimension("dilation", dilation, rank),
-        None if extra is None else _per_dimension("output_padding", extra, rank),
+        per_axis("dilation", dilation, rank),
+        None if extra is None else per_axis("output_padding", extra, rank, least=0),
     )
     return (_convolve if extra is None else _convolve_transposed)(input, weight, bias, size, how)
 

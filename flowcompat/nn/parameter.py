@@ -69,7 +69,7 @@ class UninitializedTensorMixin(Tensor):
     def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
         """Give it a shape, and make it an ordinary parameter or buffer in place."""
         self._take_data(allocate(tuple(shape), dtype or self.dtype, backend_of(device or self.device)))
-        self.__class__ = self.cls_to_become
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
         interception.release_early(self)
 
     @property
@@ -90,7 +90,7 @@ class UninitializedTensorMixin(Tensor):
         return f"<{type(self).__name__}>"
 
 
-class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[misc]
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
     """A parameter whose shape is not known yet."""
 
     cls_to_become = Parameter

@@ -222,7 +222,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
     record = history(tensor)
     if record.restriction:
         return None
-    accumulator = record.accumulator and record.accumulator()
+    accumulator = None if record.accumulator is None else record.accumulator()
     if accumulator is None or accumulator.outputs[0] != (tensor._array.shape, tensor._kind):
         accumulator = AccumulateGrad(tensor)
         record.accumulator = weakref.ref(accumulator)

@@ -74,18 +74,18 @@ def _kernel(target: Target, action: str, element: str, indices: tuple[tuple[str,
 @planned
 def _plan(action: str, start: int, operands: tuple[Operand, ...], target: Target, threads: int) -> Launch | None:
     """`operands` are the indexed tensor, the values that are read from it or written to it, and the indices."""
-    (dtype, table_shape, table_strides), (_, *values), *indices = operands
+    (dtype, table_shape, table_strides), (_, value_shape, value_strides), *indices = operands
     end, common = start + len(indices), geometry.broadcast_shapes(*(shape for _, shape, _ in indices))
     shape, before, after = (
         (*table_shape[:start], *common, *table_shape[end:]),
         (0,) * start,
         (0,) * len(table_shape[end:]),
     )
-    if geometry.broadcast_shapes(shape, values[0]) != shape or math.prod(shape) < policy.elementwise:
+    if geometry.broadcast_shapes(shape, value_shape) != shape or math.prod(shape) < policy.elementwise:
         return None
     strides = [
         (*table_strides[:start], *[0] * len(common), *table_strides[end:]),
-        geometry.broadcast_strides(*values, shape),
+        geometry.broadcast_strides(value_shape, value_strides, shape),
     ]
     strides += [before + geometry.broadcast_strides(own, steps, common) + after for _, own, steps in indices]
     loops = merge_dims(shape, strides, range(len(shape)))

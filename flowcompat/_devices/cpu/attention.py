@@ -132,7 +132,7 @@ def _plan(
         return None
     if mask_dtype and layouts[4][0][3] != keys:
         return None
-    strides = {"mask": (0, 0, 0, 1)}
+    strides: dict[str, Shape] = {"mask": (0, 0, 0, 1)}
     for name, (shape, own) in zip(("query", "key", "value", "out", "mask"), layouts):
         strides[name] = (
             *broadcast_strides(shape, own, (batch, *shape[1:2], -1, -1))[:2],

@@ -179,7 +179,7 @@ def _specs(traced: _Traced, inputs: tuple[Operand, ...]) -> list[Spec] | None:
     if shapes is None or 0 in whole or all(shape != whole for shape in [*shapes, *(own for _, own, _ in inputs)]):
         return None
     strides = geometry.elementwise_strides(whole, *(operand[1:] for operand in inputs))
-    specs = []
+    specs: list[Spec] = []
     for place, shape in zip(traced.expression.results, shapes):
         dtype = first if not specs else dtypes.bool_ if traced.expression.steps[place].op in _TRUTHS else dtypes.float32
         specs.append(Spec(shape, dtype, strides if shape == whole else None))

@@ -96,6 +96,7 @@ def _kernel(target: Target, left_form: str, right_form: str, out_form: str, tran
 
     with k.loop(repeats) as repeat, k.loop(0, depth, depth_block) as level:
         deep = (depth - level).at_most(depth_block)
+        factors: tuple[Pointer, Value | int, Value | int]
         if right_form == _IN_PLACE:
             factors = (right.at(level, column), right.row, panel)
         else:

@@ -60,12 +60,12 @@ class Kernel(Code):
     def address(self) -> int:
         return native_address(self.finish())
 
-    def launch(self, tasks: int, scratch: int = 0, **sizes: int | Sequence[int]) -> Launch:
-        """Fix the sizes. `scratch` counts the floats that each thread needs."""
+    def launch(self, tasks: int, scratch: int = 0, /, **sizes: Any) -> Launch:
+        """Fix the sizes, each an integer or a sequence of them. `scratch` counts the floats that each thread needs."""
         values = []
         for name in self.size_names:
             key, _, place = name.partition(".")
-            given: Any = sizes[key]
+            given = sizes[key]
             values.append(given[int(place)] if place else given)
         if tasks >= 1 << 31 or scratch >= _MOST_SCRATCH:
             raise RuntimeError(f"{self.title}: the sizes {sizes} are too large to compute with")

@@ -76,7 +76,7 @@ class _Writer:
         return sorted(found)
 
     def worth_parking(self) -> int | None:
-        """A costly value that a reduction and the result both need, such as softmax's powers. It waits in the output."""
+        """A costly value that a reduction and the result both need, like softmax's powers. It waits in the output."""
         if self.operands[self.first_output][:2] != ("float32", PER_ELEMENT):
             return None
         reduced = self.needed([self.steps[place].operands[0] for place in self.reductions])

@@ -146,7 +146,7 @@ def _plan(
         columns,
         depth,
         _with_unit_strides(Matrix(row_strides[0], strides[0][-1], dtype), rows, depth),
-        _with_unit_strides(Matrix(*strides[1][-2:], dtype), depth, columns),
+        _with_unit_strides(Matrix(strides[1][-2], strides[1][-1], dtype), depth, columns),
         _with_unit_strides(Matrix(row_strides[2], 1, dtype), rows, columns),
         None if addend is None else Matrix(row_strides[3], strides[3][-1]),
         padded_loops(loops, BATCH_LOOPS, 4),

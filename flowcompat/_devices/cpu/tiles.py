@@ -90,8 +90,8 @@ class _Multiply:
 
         unrolled = self.depth - self.depth % 4
         with code.loop(0, unrolled, _LINE) as start:
-            for line in lines:  # the rows of the next tile, which may be far away in memory
-                (line + (start + TILE_ROWS * self.left_pitch)).prefetch()
+            for source in lines:  # the rows of the next tile, which may be far away in memory
+                (source + (start + TILE_ROWS * self.left_pitch)).prefetch()
             with code.loop(start, (start + _LINE).at_most(unrolled), 4) as k:
                 code.pointer_at(self.ahead.get()).prefetch(2)
                 self.ahead.add(self.ahead_step)

@@ -97,8 +97,8 @@ def _input_kernel(target: Target, size: int) -> Kernel:
     strips = [k.scratch + image.strip_pitch * y for y in range(image.span)]
     zeros = k.scratch + image.strip_pitch * image.span
     band = zeros + width * _GROUP
-    with k.loop(0, image.strip_pitch * image.span + width * _GROUP, _GROUP) as place:
-        (k.scratch + place).store(zero)
+    with k.loop(0, image.strip_pitch * image.span + width * _GROUP, _GROUP) as offset:
+        (k.scratch + offset).store(zero)
     with k.loop(first * image.per_task, ((first + 1) * image.per_task).at_most(image.lines)) as line:
         number, y0 = split_index(image.first_line + line, [image.down])
         y0 = y0 * size - top
@@ -117,8 +117,8 @@ def _input_kernel(target: Target, size: int) -> Kernel:
         with k.loop(image.span) as y, k.loop(image.across) as tile:
             strip = k.scratch + (image.strip_pitch * y + tile * (size * _GROUP))
             place = out + (y * image.span * image.point_stride + (line * image.across + tile) * image.pitch + channel)
-            for x, value in enumerate(_apply(matrix, [(strip + x * _GROUP).load(_GROUP) for x in range(image.span)])):
-                (place + x * image.point_stride).store(value)
+            for n, value in enumerate(_apply(matrix, [(strip + x * _GROUP).load(_GROUP) for x in range(image.span)])):
+                (place + n * image.point_stride).store(value)
     return k
 
 
@@ -162,13 +162,13 @@ def _output_kernel(target: Target, size: int) -> Kernel:
                 _apply(matrix, [(source + x * sums_stride).load(_GROUP) for x in range(image.span)])
             ):
                 (strips + (y * image.strip_pitch + (tile * size + x) * _GROUP)).store(value)
-        with k.loop(width) as x:
+        with k.loop(width) as pixel:
             values = _apply(
-                matrix, [(strips + (y * image.strip_pitch + x * _GROUP)).load(_GROUP) for y in range(image.span)]
+                matrix, [(strips + (y * image.strip_pitch + pixel * _GROUP)).load(_GROUP) for y in range(image.span)]
             )
             poison.set(sum(values[1:], values[0]).times_plus(0.0, poison.get()))
-            for y, value in enumerate(values):
-                (band + (y * width + x) * _GROUP).store(value + shift)
+            for n, value in enumerate(values):
+                (band + (n * width + pixel) * _GROUP).store(value + shift)
         number, y0 = split_index(image.first_line + first + line, [image.down])
         place = out + ((number * outputs + channel) * height + y0 * size) * width
         pixels = (height - y0 * size).at_most(size) * width
