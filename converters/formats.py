@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 import json
 import os
 import re
@@ -15,7 +13,7 @@ from typing import Any
 
 import flowcompat as flow
 from flowcompat.serialization.diagnosis import WEIGHT_ENTRIES
-from flowcompat.serialization.outline import flatten, open_outline
+from flowcompat.serialization.outline import flatten, map_tensors, open_outline
 from flowcompat.serialization.rules import Rename, renamed
 from flowcompat.serialization.safetensors_files import find_ties, write_safetensors
 from flowcompat.serialization.saving import replacing
@@ -60,11 +58,11 @@ def convert(
     with open_outline(source, variant) as outline:
         entry, weights, others = _find_weights(outline.contents, select)
         leaves = flatten(weights)
-        tensors = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, LazyTensor)}
-        if not tensors:
+        originals = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, LazyTensor)}
+        if not originals:
             raise ValueError(f"{source} holds no tensors that can be converted. See `porttool inspect`.")
-        values = {name: leaf for name, leaf in leaves.items() if name not in tensors}
-        tensors = _renamed(tensors, list(strip_prefixes), list(renames))
+        values = {name: leaf for name, leaf in leaves.items() if name not in originals}
+        tensors = _renamed(originals, list(strip_prefixes), list(renames))
         if dtype is not None:
             tensors = {name: _cast(name, tensor, dtype, allow_overflow) for name, tensor in tensors.items()}
         ties = find_ties(tensors)
@@ -72,12 +70,17 @@ def convert(
         if progress is not None:
             tensors = {name: _reporting(tensor, progress, total) for name, tensor in tensors.items()}
         # One torch file can hold everything else too, unless that needs a class that was never imported.
-        whole = path.suffix != ".safetensors" and not (max_shard_size or select or outline.opaque)
-        left_out = [] if whole else [*others, *values]
+        whole = None
+        if path.suffix != ".safetensors" and not (max_shard_size or select or outline.opaque):
+            whole = tensors | values
+            if list(tensors) == list(originals):
+                whole = map_tensors(weights, dict(zip(originals.values(), tensors.values())).__getitem__)
+            if entry is not None:
+                whole = outline.contents | {entry: whole}
+        left_out = [*others, *values] if whole is None else []
         if left_out and path.exists() and path.samefile(source):
             raise ValueError(f"Converting {source} in place would lose {left_out[:8]}. Write to another file.")
-        wrap = functools.partial(_put_back, outline.contents, entry, values) if whole else dict
-        files = write_weights(tensors, path, max_shard_size, overwrite, outline.metadata, wrap)
+        files = write_weights(tensors, path, max_shard_size, overwrite, outline.metadata, whole)
     return Conversion([str(file) for file in files], len(tensors), total, entry, ties, left_out)
 
 
@@ -92,24 +95,14 @@ def _output_path(destination: str | os.PathLike[str]) -> Path:
 
 def _find_weights(contents: Any, select: str | None) -> tuple[str | None, Any, list[str]]:
     """Return the name of the entry that holds the weights, its value, and the names of the other entries."""
-    if not isinstance(contents, Mapping):
-        contents = flatten(contents)
+    entries = contents if isinstance(contents, Mapping) else {}
     if select is None:
-        select = next((name for name in WEIGHT_ENTRIES if isinstance(contents.get(name), Mapping)), None)
+        select = next((name for name in WEIGHT_ENTRIES if isinstance(entries.get(name), Mapping)), None)
         if select is None:
             return None, contents, []
-    if select not in contents:
-        raise ValueError(f"The checkpoint has no entry {select!r}. It has {list(contents)[:12]}.")
+    if select not in entries:
+        raise ValueError(f"The checkpoint has no entry {select!r}. It has {list(entries)[:12]}.")
     return select, contents[select], [str(name) for name in contents if name != select]
-
-
-def _put_back(contents: Any, entry: str | None, values: dict[str, Any], tensors: dict[str, Any]) -> Any:
-    state = tensors | values
-    if entry is None:
-        return state
-    whole = copy.copy(contents)
-    whole[entry] = state
-    return whole
 
 
 def _renamed(tensors: Tensors, prefixes: list[str], renames: list[Rename]) -> dict[str, LazyTensor]:
@@ -181,9 +174,12 @@ def write_weights(
     max_shard_size: int | None = None,
     overwrite: bool = False,
     metadata: Mapping[str, str] | None = None,
-    wrap: Callable[[dict[str, Any]], Any] = dict,
+    whole: Any = None,
 ) -> list[Path]:
-    """Write one file, or shards and their index. Nothing appears under its final name until all is written."""
+    """Write one file, or shards and their index. Nothing appears under its final name until all is written.
+
+    `whole` is a larger structure around the same tensors, to be saved in their stead in a single torch file.
+    """
     shards = _split(tensors, max_shard_size)
     count = len(shards)
     paths = [path.with_stem(f"{path.stem}-{number + 1:05}-of-{count:05}") for number in range(count)]
@@ -204,7 +200,7 @@ def write_weights(
             if is_safetensors:
                 write_safetensors(shard, file, metadata or {})
             else:
-                flow.save(wrap(shard), file)
+                flow.save(shard if whole is None else whole, file)
     written = [*paths, index] if count > 1 else paths
     for stale in set(earlier) - set(written):
         stale.unlink()

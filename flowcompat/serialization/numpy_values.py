@@ -13,6 +13,8 @@ import numpy as np
 from flowcompat.serialization.errors import Malformed, Unsupported
 from flowcompat.serialization.stored import checked_shape
 
+_IF_TRUSTED = "If you trust it, pass weights_only=False"
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
@@ -24,7 +26,7 @@ class Draft:
 def dtype(code: Any, align: Any = False, copy: Any = True) -> Draft:
     """Begin a dtype from its type code, such as "f4"."""
     if not isinstance(code, str) or not re.fullmatch(r"[biufcSUVOMm]\d{1,9}", code):
-        raise Unsupported("it holds a numpy dtype that is not a built-in one")
+        raise Unsupported(f"it holds a numpy dtype that is not a built-in one. {_IF_TRUSTED}")
     return Draft(lambda state: _finish_dtype(code, *state[1:5], *state[8:]))
 
 
@@ -48,7 +50,7 @@ def _finish_dtype(code: str, order: str, subarray: Any, names: Any, fields: Any,
 def _plain(kind: Any) -> np.dtype[Any]:
     """Insist on a dtype whose bytes are data, never pointers."""
     if not isinstance(kind, np.dtype) or kind.hasobject:
-        raise Malformed("a numpy value has raw bytes for something other than numbers or text")
+        raise Unsupported(f"it holds a numpy record or raw bytes that stand for Python objects. {_IF_TRUSTED}")
     return kind
 
 

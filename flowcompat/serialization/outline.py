@@ -7,7 +7,7 @@ import copy
 import io
 import types
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -59,16 +59,27 @@ def flatten(contents: Any, prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
-def materialize(value: Any, done: dict[Hashable, Any]) -> Any:
-    """Return a part of an outline with its tensors read. Tied tensors are read once, by way of `done`."""
+def map_tensors(value: Any, change: Callable[[LazyTensor], Any]) -> Any:
+    """Return a copy of a part of an outline, with each tensor passed through `change`."""
     if isinstance(value, LazyTensor):
-        if value.identity not in done:
-            done[value.identity] = value.read()
-        return done[value.identity]
+        return change(value)
     if isinstance(value, Opaque):
         raise UnsafeCheckpointError(f"This entry needs {value.name}. Read the file with load, and pass the result.")
     children = _children(value)
-    return _refilled(value, {key: materialize(child, done) for key, child in children.items()}) if children else value
+    if not children:
+        return value
+    return _refilled(value, {key: map_tensors(child, change) for key, child in children.items()})
+
+
+def materialize(value: Any, done: dict[Hashable, Any]) -> Any:
+    """Return a part of an outline with its tensors read. Tied tensors are read once, by way of `done`."""
+
+    def read(tensor: LazyTensor) -> Any:
+        if tensor.identity not in done:
+            done[tensor.identity] = tensor.read()
+        return done[tensor.identity]
+
+    return map_tensors(value, read)
 
 
 class _OutlineReader(Reader):
@@ -130,7 +141,7 @@ class _Simplifier:
 def _refilled(value: Any, children: dict[Any, Any]) -> Any:
     """Return a container like `value` that holds `children`."""
     if isinstance(value, Opaque):
-        return Opaque(value.name, entries=children)
+        return children if value.entries else Opaque(value.name, state=children)  # the former is a kind of dict
     if isinstance(value, deque):
         return deque(children.values(), value.maxlen)
     if isinstance(value, (list, tuple)):
@@ -160,6 +171,7 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         buffers = {name: buffer for name, buffer in value.state.get("_buffers", {}).items() if name not in transient}
         return {**value.state.get("_parameters", {}), **buffers, **value.state["_modules"]}
     if isinstance(value, Opaque):
-        state = value.state if isinstance(value.state, dict) else {"state": value.state} if value.state else {}
+        state = {} if value.state is None else value.state
+        state = state if isinstance(state, dict) else {"state": state}
         return {**dict(enumerate([*value.arguments, *value.items])), **state, **value.entries} or None
     return None

@@ -20,6 +20,7 @@ from flowcompat.serialization.unpickler import RestrictedUnpickler, survey
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, then the lengths of the name and the extra field
 _MAX_DEFLATE_RATIO = 1032
+_MAX_END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ def open_zip(source: Source) -> TorchFile:
     try:
         archive = zipfile.ZipFile(source.file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError, struct.error) as error:
-        if zipfile.is_zipfile(source.file):
+        tail = min(source.end - source.start, _MAX_END_RECORD_BYTES)
+        if b"PK\x05\x06" in source.read(source.end - tail, tail, "its end")[:-18]:
             raise source.damaged(f"its zip directory cannot be read ({error})") from error
         raise source.truncated("the central directory that ends a zip archive is missing") from error
     records = {info.filename: info for info in archive.infolist()}

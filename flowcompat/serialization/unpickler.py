@@ -41,6 +41,16 @@ class Opaque:
         return f"<{self.name}>"
 
 
+def _made_or_opaque(name: str, parts: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+    """Make a value. One that cannot be made because a part is only a stand-in becomes a stand-in too."""
+    try:
+        return make()
+    except Malformed:
+        if any(isinstance(part, Opaque) for part in parts):
+            return Opaque(name, parts)
+        raise
+
+
 class RestrictedUnpickler(pickle._Unpickler):
     """Python's own unpickler, with every instruction that calls or changes an object put under a permit."""
 
@@ -85,7 +95,7 @@ class RestrictedUnpickler(pickle._Unpickler):
         function = permit.create if bare else permit.call
         if function is None:
             raise Refused(name)
-        made = function(*arguments, **(keywords or {}))
+        made = _made_or_opaque(name, arguments, lambda: function(*arguments, **(keywords or {})))
         if permit.stateful:
             self._made[id(made)] = (made, permit)
         self.stack.append(made)
@@ -108,7 +118,7 @@ class RestrictedUnpickler(pickle._Unpickler):
         if isinstance(target, Opaque):
             target.state = state
         elif isinstance(target, Draft):
-            self.stack[-1] = target.finish(state)
+            self.stack[-1] = _made_or_opaque("numpy", tuple(state), lambda: target.finish(state))
             slot = next((slot for slot in reversed(self.memo) if self.memo[slot] is target), None)
             if slot is not None:
                 self.memo[slot] = self.stack[-1]

@@ -1,5 +1,6 @@
 """porttool inspect, diff and convert."""
 
+import collections
 import json
 import tracemalloc
 
@@ -61,6 +62,23 @@ def test_unknown_classes_are_inspected_and_converted_without_import(tmp_path):
     )
     run(convert, "a.pt", "b.pt")
     assert_same(torch.load("b.pt"), model.state_dict(), layout=False)
+
+
+class Settings(dict):
+    pass
+
+
+def test_values_made_of_unknown_parts_do_not_stop_inspect():
+    sparse = torch.nn.Parameter(torch.eye(2).to_sparse())
+    torch.save(Settings(w=torch.ones(2), sparse=sparse, table=collections.defaultdict(Settings)), "a.pt")
+    assert run(inspect, "a.pt", "--json")["entries"]["w"]["shape"] == [2]
+
+
+def test_torch_to_torch_keeps_the_nesting():
+    value = {"generator": {"w": torch.ones(2)}, "critics": [torch.ones(1), (torch.ones(3), "note")]}
+    torch.save(value, "a.pt")
+    run(convert, "a.pt", "b.pt")
+    assert_same(torch.load("b.pt"), value)
 
 
 def test_cycles_and_repeated_parts_are_bounded():

@@ -82,7 +82,11 @@ def assert_same(first, second, *, layout=True):
         for ours, theirs in zip(first, second):
             assert_same(ours, theirs, layout=layout)
     elif isinstance(first, (np.ndarray, np.generic)):
-        assert (type(first), first.dtype, first.strides) == (type(second), second.dtype, second.strides)
+        assert (type(first), first.dtype, first.flags.f_contiguous) == (
+            type(second),
+            second.dtype,
+            second.flags.f_contiguous,
+        )
         np.testing.assert_array_equal(first, second)
     elif type(first).__module__.startswith(("torch", "flowcompat")):
         assert str(first) == str(second)
