@@ -12,7 +12,7 @@ from typing import Any
 import flowcompat
 from flowcompat._compat.modules import module_getattr
 from flowcompat._core.autograd.graph import any_requires_grad
-from flowcompat._core.state import interception, setting, state
+from flowcompat._core.state import setting, state
 from flowcompat._core.tensor import Tensor, alias
 from flowcompat.autograd import Function, Variable, backward
 from flowcompat.autograd.graph import saved_tensors_hooks
@@ -78,7 +78,9 @@ class _Circumstances:
     """The modes and random states under which a function first ran."""
 
     def __init__(self, args: Sequence[Any], preserve_rng_state: bool) -> None:
-        self.modes = {"autocast": state.autocast, "default_device": state.default_device}
+        self.default_device = state.default_device
+        casting = filter(flowcompat.is_autocast_enabled, ("cpu", "cuda")) if state.autocast else ()
+        self.autocast_dtypes = {device_type: flowcompat.get_autocast_dtype(device_type) for device_type in casting}
         self.rng_state = flowcompat.get_rng_state() if preserve_rng_state else None
         self.devices, self.device_states = get_device_states(*args) if preserve_rng_state else ([], [])
 
@@ -89,10 +91,9 @@ class _Circumstances:
                 stack.enter_context(flowcompat.random.fork_rng(self.devices))
                 flowcompat.set_rng_state(self.rng_state)
                 set_device_states(self.devices, self.device_states)
-            if self.modes["autocast"] is not None:
-                interception.hold()
-                stack.callback(interception.release)
-            with setting(grad=True, handlers=True, **self.modes):
+            for device_type, dtype in self.autocast_dtypes.items():
+                stack.enter_context(flowcompat.autocast(device_type, dtype))
+            with setting(grad=True, handlers=True, default_device=self.default_device):
                 yield
 
 
