@@ -106,3 +106,9 @@ def test_custom_functions(cast):
         return seen
 
     assert run(flow) == run(torch)
+
+
+def test_cpu_forms():
+    with flow.cpu.amp.autocast():
+        assert (flow.ones(1, 1) @ flow.ones(1, 1)).dtype is flow.bfloat16
+    assert flow.cpu.amp.GradScaler(4.0).get_scale() == 4
