@@ -11,11 +11,13 @@ from contextlib import AbstractContextManager
 from flowcompat._compat import inert
 from flowcompat._compat.modules import module_getattr
 from flowcompat._core.device import device
+from flowcompat._core.generator import Generator as Generator
 from flowcompat._core.state import setting
 from flowcompat._core.tensor import Tensor
 from flowcompat._devices.cuda import device_count
 
 TensorBase = _TensorBase = Tensor
+_TensorMeta = type(Tensor)
 
 _get_tracing_state = _log_api_usage_once = inert.nothing
 _cuda_isInBadFork = inert.never

@@ -18,6 +18,7 @@ DECLARED: dict[str, dict[str, str]] = {
     "TorchScript archives and graphs": {
         "jit": "RecursiveScriptModule ScriptFunction TracedModule load save",
         "jit._script": "RecursiveScriptModule",
+        "": "PyTorchFileReader ScriptFunction ScriptModule",
         "_C": "Graph ScriptFunction ScriptModule Value",
     },
     "ONNX export": {
@@ -41,7 +42,6 @@ DECLARED: dict[str, dict[str, str]] = {
     },
     "__torch_dispatch__": {
         "utils._python_dispatch": "TorchDispatchMode",
-        "utils.flop_counter": "FlopCounterMode",
     },
     "flex attention": {
         "nn.attention.flex_attention": (
@@ -64,6 +64,9 @@ DECLARED: dict[str, dict[str, str]] = {
     "sparse tensors": {
         "sparse": "FloatTensor addmm mm softmax sum",
         "": "sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor",
+    },
+    "NVIDIA's and Intel's profilers": {
+        "autograd.profiler": "emit_itt emit_nvtx",
     },
     "DataPipes": {
         "utils.data": "DFIterDataPipe DataChunk IterDataPipe MapDataPipe functional_datapipe",

@@ -153,6 +153,11 @@ def _node_def(tree: PyTree, is_leaf: Predicate | None = None) -> NodeDef | None:
     return SUPPORTED_NODES[_TUPLE_LIKE] if ours else None
 
 
+def _get_node_type(tree: PyTree) -> Any:
+    node = _node_def(tree)
+    return type(tree) if node is None else node.type
+
+
 @dataclass
 class TreeSpec:
     """The shape of a tree, without its leaves. A leaf's `type` is None."""
@@ -221,11 +226,15 @@ class TreeSpec:
 PyTreeSpec = TreeSpec
 
 
+class LeafSpec(TreeSpec):
+    """The spec of a single leaf."""
+
+
 def _collect(tree: PyTree, is_leaf: Predicate | None, leaves: list[Any]) -> TreeSpec:
     node = _node_def(tree, is_leaf)
     if node is None:
         leaves.append(tree)
-        return TreeSpec()
+        return LeafSpec()
     children, context = node.flatten_fn(tree)
     return TreeSpec(node.type, context, [_collect(child, is_leaf, leaves) for child in children])
 

@@ -1,4 +1,5 @@
 import copy
+import importlib
 import json
 import pickle
 import struct
@@ -125,3 +126,20 @@ def test_summary_writer_takes_our_tensors(tmp_path):
         writer.add_image("picture", flow.ones(3, 2, 2))
     (log,) = tmp_path.iterdir()
     assert all(part in log.read_bytes() for part in (b"loss", struct.pack("<f", 1.5), b"weights", b"PNG"))
+
+
+def test_printoptions_last_for_the_block():
+    with flow._tensor_str.printoptions(precision=1):
+        assert str(flow.tensor([0.123])) == "tensor([0.1])"
+    assert str(flow.tensor([0.123])) == "tensor([0.1230])"
+
+
+def test_flop_counter_agrees_with_torch():
+    def count(engine):
+        nn = engine.nn
+        model = nn.Sequential(nn.Conv2d(4, 6, 3, groups=2), nn.ConvTranspose2d(6, 2, 2, stride=2), nn.Linear(6, 5))
+        with importlib.import_module(f"{engine.__name__}.utils.flop_counter").FlopCounterMode(display=False) as counter:
+            model(engine.ones(3, 4, 5, 5)) @ engine.ones(5, 7)
+        return {module: sum(counts.values()) for module, counts in counter.get_flop_counts().items()}
+
+    assert count(flow) == count(torch)

@@ -1,0 +1,5 @@
+"""The version's class, where libraries and pickles look for it."""
+
+from flowcompat.version import TorchVersion, __version__
+
+__all__ = ["TorchVersion", "__version__"]
