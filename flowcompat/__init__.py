@@ -30,6 +30,7 @@ from flowcompat._core.tensor import Tensor
 from flowcompat.version import __version__
 
 newaxis = None
+torch = importlib.import_module(__name__)  # programs write `torch.torch.Tensor` by mistake, and it works there
 
 # Names that cost an import, by the module that has them.
 _LAZY = {

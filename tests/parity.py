@@ -136,8 +136,14 @@ def to_numpy(tensor):
 
 def assert_same(got, want, tolerance=None, strides=False, values=True):
     """`got` is flowcompat's, and `want` torch's."""
+    if isinstance(want, (list, tuple)):
+        for ours, theirs in zip(got, want, strict=True):
+            assert_same(ours, theirs, tolerance, strides, values)
+        return
+    if isinstance(want, (torch.dtype, torch.device, torch.layout, torch.memory_format)):
+        got, want = repr(got), repr(want)
     if not isinstance(want, torch.Tensor):
-        assert got == (pytest.approx(want, nan_ok=True) if isinstance(want, float) else want) or str(got) == str(want)
+        assert got == (pytest.approx(want, nan_ok=True) if isinstance(want, (float, complex)) else want)
         return
     assert isinstance(got, flowcompat.Tensor)
     assert (tuple(got.shape), short(got.dtype)) == (tuple(want.shape), short(want.dtype))

@@ -35,6 +35,7 @@ class Tensor:
     _requires_grad: bool
     _autograd: Any  # an autograd.graph.History, made on first need
 
+    __module__ = "flowcompat"
     __array_priority__ = 1000  # numpy leaves `array * tensor` to us
 
     def _settle(self) -> UntypedStorage:

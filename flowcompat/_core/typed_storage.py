@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core import dtypes
 from flowcompat._core.storage import UntypedStorage
 from flowcompat._core.tensor import Tensor, allocate, over_storage
@@ -21,6 +23,13 @@ class TypedStorage:
         if wrap_storage is None:
             wrap_storage = allocate((0,), self.dtype).to(device).new(source).untyped_storage()
         self._untyped_storage = wrap_storage
+
+    @classmethod
+    def from_buffer(cls, buffer: Any) -> TypedStorage:
+        """A copy of the bytes of an object with the buffer protocol."""
+        return cls(wrap_storage=UntypedStorage.over(np.frombuffer(buffer, np.uint8).copy()))
+
+    _from_buffer = from_buffer
 
     def _elements(self) -> Tensor:
         return over_storage(self._untyped_storage, self.dtype, (self.size(),), (1,), 0)

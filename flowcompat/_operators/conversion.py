@@ -168,6 +168,11 @@ def is_pinned(input: Tensor) -> bool:
 
 
 @composite("Tensor")
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Nothing is needed: all work on a GPU goes through one queue, so memory cannot be reused too early."""
+
+
+@composite("Tensor")
 def share_memory_(input: Tensor) -> Tensor:
     """Move the storage to memory that other processes can map."""
     from flowcompat.multiprocessing import sharing  # loads multiprocessing, which most programs never need

@@ -62,9 +62,9 @@ def pick(xp: Any, input: Array, indices: Array, dim: int, keepdim: bool) -> tupl
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-def to_indices(grad: tuple[Tensor, Tensor], result: tuple[Tensor, Tensor], input_shape: Shape, dim: int) -> Tensor:
+def to_indices(grad: tuple[Tensor, Tensor], result_1: Tensor, input_shape: Shape, dim: int) -> Tensor:
     """The gradient of an op that returns values and their distinct indices along `dim`."""
-    values, indices = grad[0], result[1]
+    values, indices = grad[0], result_1
     if not input_shape:
         return values
     if values.ndim < len(input_shape):

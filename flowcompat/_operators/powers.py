@@ -238,7 +238,7 @@ def _frexp_rule(input: Tensor) -> tuple[Spec, Spec]:
     return mantissa, Spec(mantissa.shape, dtypes.int32, mantissa.strides)
 
 
-@primitive(_frexp_rule, "FrexpBackward0", {"input": lambda grad, result: grad[0].ldexp(-result[1])}, widen=True)
+@primitive(_frexp_rule, "FrexpBackward0", {"input": lambda grad, result_1: grad[0].ldexp(-result_1)}, widen=True)
 def _frexp(xp: Any, input: Array) -> tuple[Array, Array]:
     return xp.frexp(input)
 

@@ -114,8 +114,8 @@ def positions(xp: Any, shape: Shape, dim: int) -> Array:
     return xp.arange(shape[dim], dtype="int64").reshape(shape[dim], *[1] * (len(shape) - dim - 1))
 
 
-def _records_grad(grad: tuple[Tensor, Tensor], result: tuple[Tensor, Tensor], dim: int) -> Tensor:
-    return grad[0].new_zeros(grad[0].shape).scatter_add(dim, result[1], grad[0])
+def _records_grad(grad: tuple[Tensor, Tensor], result_1: Tensor, dim: int) -> Tensor:
+    return grad[0].new_zeros(grad[0].shape).scatter_add(dim, result_1, grad[0])
 
 
 def _export_records(name: str, of_two: str, which: str) -> None:

@@ -92,6 +92,23 @@ def is_deterministic_algorithms_warn_only_enabled() -> bool:
 
 
 @top_level
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """`use_deterministic_algorithms`, as 0 or "default", 1 or "warn", and 2 or "error"."""
+    level = {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)
+    if level not in (0, 1, 2):
+        raise RuntimeError(
+            f"invalid value of `debug_mode`, expected 'default', 'warn' or 'error', but got {debug_mode}"
+        )
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+@top_level
+def get_deterministic_debug_mode() -> int:
+    """The level that `set_deterministic_debug_mode` takes."""
+    return 0 if not _requests["deterministic"] else 1 if _requests["warn_only"] else 2
+
+
+@top_level
 def set_float32_matmul_precision(precision: str) -> None:
     """Allow float32 products to be computed in less precision."""
     if precision not in ("highest", "high", "medium"):

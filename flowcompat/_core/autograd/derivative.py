@@ -52,19 +52,19 @@ class Derivative:
         }
         if len(self.separate) != len(by_name):
             raise TypeError(f"{name}: the gradients {list(by_name)} are not all among the parameters {parameters}")
-        self._plans: dict[tuple[int, ...], tuple[list[Any], bool]] = {}
+        self._plans: dict[tuple[int, ...], tuple[list[Any], list[str]]] = {}
 
-    def _plan(self, places: tuple[int, ...]) -> tuple[list[tuple[str, Any, Any]], bool]:
-        """What to save for the gradients at `places`: (name, where, fact) of arguments, and whether the result."""
+    def _plan(self, places: tuple[int, ...]) -> tuple[list[tuple[str, Any, Any]], list[str]]:
+        """What to save for the gradients at `places`: (name, where, fact) of arguments, and which results."""
         rules = [self.joint] if self.joint else [self.separate[place] for place in places]
         wanted = {name for _, names in rules for name in names if name not in _GIVEN}
-        items = []
-        for name in wanted - {"result"}:
+        items, results = [], [name for name in wanted if name.partition("_")[0] == "result"]
+        for name in wanted.difference(results):
             owner, _, fact = name.rpartition("_")
             items.append(
                 (name, self.places[name], None) if name in self.places else (name, self.places[owner], _FACTS[fact])
             )
-        self._plans[places] = items, "result" in wanted
+        self._plans[places] = items, results
         return self._plans[places]
 
     def begin(self, args: Sequence[Any], overwritten: Tensor | None = None) -> OpNode | None:
@@ -84,7 +84,7 @@ class Derivative:
             edges.insert(0, None)
         node = node_class(self.name, OpNode)(edges)
         key = () if self.joint else tuple(wanted)
-        items, node.saves_result = self._plans.get(key) or self._plan(key)
+        items, node.results_to_save = self._plans.get(key) or self._plan(key)
         node.derivative, node.places, node.arity = self, places, len(args)
         node.saved = {name: _keep(args[where], fact, overwritten) for name, where, fact in items}
         return node
@@ -124,7 +124,7 @@ class OpNode(Node):
     places: list[int]  # of each edge among the op's arguments
     arity: int
     saved: dict[str, Any]
-    saves_result: bool
+    results_to_save: list[str]  # "result" for all, or "result_1" for one of several
     several = False  # whether the op returns a tuple
 
     def finish(self, result: Tensor | Sequence[Tensor], attach: bool = True) -> None:
@@ -139,9 +139,12 @@ class OpNode(Node):
             outputs.append((tensor._array.shape, tensor._kind) if differentiable else None)
             if differentiable and attach:
                 set_history(tensor, self, output_nr)
-        if self.saves_result:
-            kept = [SavedTensor(tensor, output_nr) for output_nr, tensor in enumerate(results)]
-            self.saved["result"] = _SavedSequence(kept) if self.several else kept[0]
+        for name in self.results_to_save:
+            if name == "result" and self.several:
+                self.saved[name] = _SavedSequence(SavedTensor(each, place) for place, each in enumerate(results))
+            else:
+                place = int(name.partition("_")[2] or 0)
+                self.saved[name] = SavedTensor(results[place], place)
 
     def _value(self, name: str) -> Any:
         if name not in self.saved:

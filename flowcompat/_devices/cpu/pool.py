@@ -180,6 +180,8 @@ class Pool:
         launch, scratch, threads = _entry_points()[0], self._scratch, self.threads
         if scratch_bytes * threads > scratch.capacity:
             scratch.reserve(scratch_bytes * threads)
+        # Shutdown frees thread-local data, even under a daemon thread that is in a kernel. It leaves frames alone.
+        _held = scratch.memory
         # While another thread of the program has the workers, this one does its own tasks.
         if tasks == 1 or threads == 1 or self._busy.locked():
             launch(0, kernel, operands, sizes, scratch.address, 0, tasks)
