@@ -5,7 +5,7 @@ import importlib
 import click
 
 # Each is the click command of that name in the module of that name.
-COMMANDS = ["run", "inspect", "diff", "convert"]
+COMMANDS = ["run", "rewrite", "check", "compare", "shim", "inspect", "diff", "convert"]
 
 
 class _LazyGroup(click.Group):

@@ -1,0 +1,1 @@
+"""Finding, reading and understanding a code base, for `rewrite` and `check`."""
