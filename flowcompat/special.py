@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core.backend import Array, scipy_for
 from flowcompat._core.dispatch import EXPORTS, composite
 from flowcompat._core.elementwise import Elementwise, Function, Promote, binary, unary
@@ -29,6 +31,11 @@ def _i1e_grad(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     return grad * slope.masked_fill(input == 0, 0.5)
 
 
+def _airy_kernel(xp: Any) -> Function:
+    airy = scipy_for(np, "special").airy  # CuPy has none
+    return lambda x: airy(x if xp is np else x.get())[0]
+
+
 _i0e: Function = _define("i0e", "i0e", lambda grad, input, result: grad * (_i1e(input) - input.sgn() * result))
 _i1e: Function = _define("i1e", "i1e", _i1e_grad)
 _define("entr", "entr", lambda grad, input: -grad * (1 + input.log()))
@@ -36,7 +43,7 @@ _define("erfcx", "erfcx", lambda grad, input, result: grad * (2 * input * result
 _define("ndtr", "ndtr", lambda grad, input: grad * (input.square() / -2).exp() / _ROOT_TAU)
 _define("ndtri", "ndtri", lambda grad, result: grad * (result.square() / 2).exp() * _ROOT_TAU)
 _define("log_ndtr", "log_ndtr", lambda grad, input, result: grad * (input.square() / -2 - result).exp() / _ROOT_TAU)
-_define("airy_ai", lambda xp: lambda x: scipy_for(xp, "special").airy(x)[0])
+_define("airy_ai", _airy_kernel)
 _define("spherical_bessel_j0", lambda xp: lambda x: xp.where(x == 0, 1, xp.where(xp.isinf(x), 0, xp.sin(x) / x)))
 for _order in "01":
     _define(f"bessel_j{_order}", f"j{_order}")

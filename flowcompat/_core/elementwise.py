@@ -155,7 +155,7 @@ class Elementwise:
     def _reference(self, backend: Backend, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> None:
         # A comparison is made in the common dtype itself: `half == 0.1` rounds 0.1 to half first.
         rounded = common if self.promote is Promote.TO_BOOL else common.opmath
-        arrays = [operand._array for operand in operands[: self.masks]]
+        arrays = [array_for(mask, backend, mask._kind.dtype) for mask in operands[: self.masks]]
         for operand in operands[self.masks :]:
             if isinstance(operand, Tensor):
                 array = array_for(operand, backend, rounded)

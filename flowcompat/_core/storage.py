@@ -129,7 +129,7 @@ class UntypedStorage:
         return part
 
     def __setitem__(self, index: Any, value: int) -> None:
-        self._bytes[index] = value
+        self._backend.run(operator.setitem, self._bytes, index, value)
         self.note_write()
 
     def __iter__(self) -> Iterator[int]:
@@ -182,8 +182,7 @@ class UntypedStorage:
     def move_to(self, memory: Array, resizable: bool = False) -> None:
         """Carry the contents over to `memory`, and every tensor that uses them too."""
         kept = min(memory.size, self.nbytes())
-        if self._backend is not META:
-            memory[:kept] = self._bytes[:kept]
+        self._backend.run(operator.setitem, memory, slice(kept), self._bytes[:kept])
         self._bytes, self._resizable, self._parent = memory, resizable, None
         self._writes += 1
         if not resizable:

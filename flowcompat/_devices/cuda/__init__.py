@@ -12,6 +12,7 @@ import numpy as np
 
 from flowcompat._core.backend import PROVIDERS, Array, Backend, OutOfMemoryError, Shape
 from flowcompat._core.device import device
+from flowcompat._devices.cuda.arrays import ArrayModule
 
 
 @functools.cache
@@ -37,6 +38,15 @@ def cupy() -> Any:
     return importlib.import_module("cupy")
 
 
+@functools.cache
+def _supported(array_type: Any) -> np.dtype[Any]:
+    """Of the types that numpy itself lacks, CuPy has only bfloat16."""
+    dtype = np.dtype(array_type)
+    if not hasattr(np, dtype.name) and dtype.name != "bfloat16":
+        raise NotImplementedError(f"CuPy has no {dtype.name}: convert the tensor to a wider dtype on the CPU first")
+    return dtype
+
+
 class CudaBackend(Backend):
     """One GPU. Kernels run with it as CuPy's current device."""
 
@@ -44,23 +54,25 @@ class CudaBackend(Backend):
 
     def __init__(self, index: int) -> None:
         super().__init__(device("cuda", index))
-        self.xp, self.index = cupy(), index
+        self.xp, self.index = ArrayModule(cupy()), index
+        self._errstate = importlib.import_module("cupyx").errstate
 
     def run(self, kernel: Callable[..., Any], *args: Any) -> Any:
         try:
-            with self.xp.cuda.Device(self.index):
+            # By default CuPy does not say when a factorisation fails, and returns what it had got to.
+            with self.xp.cuda.Device(self.index), self._errstate(linalg="raise"):
                 return super().run(kernel, *args)
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise OutOfMemoryError(f"CUDA out of memory on {self.device}. {error}") from error
 
     def empty(self, shape: Shape, array_type: Any) -> Array:
-        return self.run(self.xp.empty, shape, array_type)
+        return self.run(self.xp.empty, shape, _supported(array_type))
 
     def window(self, memory: Array, shape: Shape, array_type: Any, offset: int, strides: Shape) -> Array:
-        return self.xp.ndarray(shape, array_type, memory.data + offset, strides)
+        return self.xp.ndarray(shape, _supported(array_type), memory.data + offset, strides)
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
-        return self.run(self.xp.asarray, array)
+        return self.run(self.xp.asarray, array, _supported(array.dtype))
 
     def download(self, array: Array) -> np.ndarray[Any, Any]:
         return self.run(array.get)
