@@ -105,7 +105,12 @@ def checked_scalar(value: Any, dtype: dtypes.dtype) -> np.ndarray[Any, Any]:
 
 def filler(value: Any) -> Callable[[Tensor], Any]:
     """A `fill` for `made` that sets every element to one number."""
-    return lambda result: result._kind.backend.run(result._array.fill, checked_scalar(value, result._kind.dtype))
+
+    def fill(result: Tensor) -> None:
+        backend = result._kind.backend
+        backend.run(_fill, backend.xp, result._array, checked_scalar(value, result._kind.dtype))
+
+    return fill
 
 
 def _leave(result: Tensor) -> None:
@@ -113,7 +118,10 @@ def _leave(result: Tensor) -> None:
 
 
 def _fill(xp: Any, input: Array, value: Array) -> None:
-    input.fill(value)
+    if xp is not np and not value and any(value.tobytes()):  # CuPy's `fill` takes -0.0 for 0.0
+        xp.copyto(input, xp.asarray(value))
+    else:
+        input.fill(value)
 
 
 def _filling(node: str) -> Writer:
