@@ -9,11 +9,12 @@ from typing import Any
 
 from flowcompat._core import dtypes
 from flowcompat._core.backend import Array
-from flowcompat._core.dispatch import EXPORTS, composite, return_type
+from flowcompat._core.dispatch import composite, return_type
 from flowcompat._core.elementwise import result_type
 from flowcompat._core.geometry import wrap_dim
 from flowcompat._core.primitive import Spec, primitive
 from flowcompat._core.tensor import Tensor
+from flowcompat._operators.creation import linspace
 from flowcompat._operators.pointwise import BOTH, check_floating, check_real
 
 
@@ -65,7 +66,9 @@ def unique(
 
 
 @composite(*BOTH)
-def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Any = None) -> Any:
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+) -> Any:
     """One element, or slice along `dim`, of each run of equal ones."""
     return _groups(input, dim, True, return_inverse, return_counts)
 
@@ -188,7 +191,7 @@ def _bin_edges(values: Tensor, bins: Any, range: Sequence[float] | None) -> Tens
     if not isinstance(bins, Tensor):
         _check_bins("histogram", bins)
         low, high = _outer_edges("histogram", values, range, 0.5)
-        return EXPORTS[""]["linspace"](low, high, bins + 1, dtype=values.dtype, device=values.device)
+        return linspace(low, high, bins + 1, dtype=values.dtype, device=values.device)
     if range is not None:
         raise TypeError("histogram() received an invalid combination of arguments: both bin edges and a range")
     if bins.ndim != 1 or bins.numel() < 2 or bins.dtype is not values.dtype:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from typing import Any
 
 from flowcompat._core import dtypes
 from flowcompat._core.dispatch import composite
-from flowcompat._core.elementwise import Elementwise, Function, binary, scalar_array
+from flowcompat._core.elementwise import Elementwise, Function, binary
 from flowcompat._core.tensor import Tensor, from_host
+from flowcompat._operators.creation import checked_scalar
 from flowcompat._operators.pointwise import BOTH, PRIVATE, ufunc
 
 _where = Elementwise(
@@ -54,19 +54,6 @@ _masked_fill = Elementwise(
 )
 
 
-def _check_holds(dtype: dtypes.dtype, value: Any) -> None:
-    """Raise if a number is out of the range of `dtype`."""
-    if dtype is dtypes.bool_ or dtype.is_complex or value == 0:
-        return
-    if dtype.is_floating_point:
-        fits = not dtypes.finfo(dtype).max < abs(value) < math.inf
-    else:
-        limits = dtypes.iinfo(dtype)
-        fits = (limits.min or -limits.max) <= value.real <= limits.max  # negative numbers wrap into unsigned types
-    if value.imag or not fits:
-        raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
-
-
 @composite(*BOTH, inplace=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     """`input` with `value` wherever the mask is true."""
@@ -81,10 +68,9 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
             )
         value = value.to(input.device if value.is_cuda else value.device, dtype)
     else:
-        category = dtypes.of_scalar(value).category
-        _check_holds(dtype, value)
-        if category > dtype.category:
-            value = from_host(scalar_array(value, dtype))
+        element = checked_scalar(value, dtype)
+        if dtypes.of_scalar(value).category > dtype.category:
+            value = from_host(element)
     result = _masked_fill(mask, input, value)
     return result if result._kind.contiguous else result.contiguous()
 
@@ -146,7 +132,7 @@ def _bounding(input: Tensor, low: Any, high: Any) -> tuple[Any, ...]:
     if input._kind.dtype.category == dtypes.INTEGRAL:
         for bound in (low, high):
             if type(bound) is int:
-                _check_holds(input.dtype, bound)
+                checked_scalar(bound, input.dtype)
     tensors = isinstance(low, Tensor) or isinstance(high, Tensor)
     if low is None:
         return minimum if tensors else _at_most, high
@@ -181,7 +167,9 @@ def clamp_max(input: Tensor, max: Any) -> Tensor:
     return clamp(input, None, max)
 
 
-_heaviside = binary("heaviside", lambda xp: lambda x, at_zero: xp.where(x == 0, at_zero, x > 0), accepts="bif", **PRIVATE)
+_heaviside = binary(
+    "heaviside", lambda xp: lambda x, at_zero: xp.where(x == 0, at_zero, x > 0), accepts="bif", **PRIVATE
+)
 
 
 @composite(*BOTH, inplace=True)

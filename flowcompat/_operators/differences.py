@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from flowcompat._core import dtypes
-from flowcompat._core.dispatch import EXPORTS, composite
+from flowcompat._core.dispatch import composite
 from flowcompat._core.geometry import wrap_dim, wrap_dims
 from flowcompat._core.tensor import Tensor
+from flowcompat._operators.joining import cat
 from flowcompat._operators.pointwise import BOTH
 
 
@@ -28,7 +29,7 @@ def diff(
     if n < 0:
         raise RuntimeError(f"order must be non-negative but got {n}")
     if n and (prepend is not None or append is not None):
-        input = EXPORTS[""]["cat"]([part for part in (prepend, input, append) if part is not None], dim)
+        input = cat([part for part in (prepend, input, append) if part is not None], dim)
     steps = min(n, input.size(dim))
     for _ in range(steps):
         earlier, later = _neighbours(input, dim)
@@ -54,7 +55,7 @@ def _slopes(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
     first, last = secants[..., :1], secants[..., -1:]
     if edge_order == 2:
         first, last = first - (bend * before)[..., :1], last + (bend * after)[..., -1:]
-    return EXPORTS[""]["cat"]([first, left + bend * before, last], -1)
+    return cat([first, left + bend * before, last], -1)
 
 
 @composite("torch")

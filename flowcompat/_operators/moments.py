@@ -50,7 +50,9 @@ def _deviation(input: Tensor, dims: Shape, keepdim: bool, freedom: float) -> Ten
 
 def _freedom(name: str, count: float, correction: float) -> float:
     if count <= correction:
-        warnings.warn(f"{name}(): degrees of freedom is <= 0: {count} elements, corrected by {correction}", stacklevel=4)
+        warnings.warn(
+            f"{name}(): degrees of freedom is <= 0: {count} elements, corrected by {correction}", stacklevel=4
+        )
     return float(max(count - correction, 0))
 
 
@@ -96,7 +98,9 @@ def _check_weights(name: str, weights: Tensor | None, category: int, count: int)
 
 
 @composite(*BOTH)
-def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
     """The covariance matrix of variables that are the rows of `input`."""
     if input.ndim > 2 or input.dtype is dtypes.bool_:
         given = f"{input.dtype} with {input.ndim}"

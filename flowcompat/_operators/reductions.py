@@ -158,7 +158,7 @@ def sum_to_size(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """Undo broadcasting from a size, by summing."""
     size, shape = geometry.integers(sizes if size is None else (size,)), input._array.shape
     dims = _broadcast_dims(shape, size)
-    if not dims:
+    if size and not dims:
         return input
     total = _SUMS[1](input, dims, len(size) == len(shape))
     return total if total._array.shape == size else total.view(size)

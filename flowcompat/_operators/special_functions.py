@@ -39,11 +39,11 @@ def hurwitz_zeta(xp: Any, x: Array, q: Array) -> Array:
 
 @primitive(like, "PolygammaBackward0", {"input": lambda grad, input, n: grad * input.polygamma(n + 1)}, widen=True)
 def _polygamma(xp: Any, input: Array, n: int) -> Array:
-    input = input.astype("float64")
+    turned, input = math.pi * input, input.astype("float64")
     if n == 1:  # reflected, since the series takes a step for each integer below zero
         mirrored = input < 0.5
         series = hurwitz_zeta(xp, 2.0, xp.where(mirrored, 1 - input, input))
-        return xp.where(mirrored, (math.pi / xp.sin(math.pi * input)) ** 2 - series, series)
+        return xp.where(mirrored, (math.pi / xp.sin(turned)) ** 2 - series, series)
     return (-1) ** (n + 1) * xp.exp(math.lgamma(n + 1)) * hurwitz_zeta(xp, n + 1.0, input)
 
 
@@ -79,7 +79,9 @@ export(mvlgamma, ["multigammaln"], ["special"])
 
 
 def _no_shape_grad(grad: Tensor) -> Tensor:
-    raise NotImplementedError("the derivative of the incomplete gamma function by its first argument is not implemented")
+    raise NotImplementedError(
+        "the derivative of the incomplete gamma function by its first argument is not implemented"
+    )
 
 
 def _gamma_density(shape: Tensor, x: Tensor) -> Tensor:
