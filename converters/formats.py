@@ -13,7 +13,7 @@ from typing import Any
 
 import flowcompat as flow
 from flowcompat.serialization.diagnosis import WEIGHT_ENTRIES
-from flowcompat.serialization.outline import flatten, map_tensors, open_outline
+from flowcompat.serialization.outline import flatten, is_lacking_tensor, map_tensors, open_outline
 from flowcompat.serialization.rules import Rename, renamed
 from flowcompat.serialization.safetensors_files import find_ties, write_safetensors
 from flowcompat.serialization.saving import replacing
@@ -53,12 +53,14 @@ def convert(
 ) -> Conversion:
     """Write `source` in the format that `destination` is named for. A folder gets model.safetensors."""
     path = _output_path(destination)
-    if dtype is not None and not dtype.is_floating_point:
+    if dtype is not None and (dtype.bits_only or not dtype.is_floating_point):
         raise ValueError(f"dtype must be a floating-point one, since it applies to the weights, but got {dtype}")
     with open_outline(source, variant) as outline:
         entry, weights, others = _find_weights(outline.contents, select)
         leaves = flatten(weights)
         originals = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, LazyTensor)}
+        if lacking := [name for name, leaf in leaves.items() if is_lacking_tensor(leaf)]:
+            raise ValueError(f"{lacking[0]!r} is a sparse, quantized or nested tensor, which flowcompat lacks.")
         if not originals:
             raise ValueError(f"{source} holds no tensors that can be converted. See `porttool inspect`.")
         values = {name: leaf for name, leaf in leaves.items() if name not in originals}
@@ -124,7 +126,7 @@ def _renamed(tensors: Tensors, prefixes: list[str], renames: list[Rename]) -> di
 
 
 def _cast(name: str, tensor: LazyTensor, dtype: flow.dtype, allow_overflow: bool) -> LazyTensor:
-    if not tensor.dtype.is_floating_point or tensor.dtype == dtype:
+    if not tensor.dtype.is_floating_point or tensor.dtype.bits_only or tensor.dtype == dtype:
         return tensor
 
     def cast(values: flow.Tensor) -> flow.Tensor:

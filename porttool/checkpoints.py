@@ -65,6 +65,8 @@ def describe(value: Any) -> str:
 def pieces(tensor: LazyTensor) -> Iterator[np.ndarray]:
     """Yield a tensor's values in order, a bounded number at a time, widened where numpy lacks the dtype."""
     for piece in tensor.read().reshape(-1).split(_PIECE):
-        if piece.dtype.name not in _NUMPY_FLOATS and (piece.is_floating_point() or piece.is_complex()):
+        if piece.dtype.bits_only:
+            piece = piece.view(getattr(flow, f"uint{8 * piece.dtype.itemsize}"))
+        elif piece.dtype.name not in _NUMPY_FLOATS and (piece.is_floating_point() or piece.is_complex()):
             piece = piece.to(flow.complex64 if piece.is_complex() else flow.float32)
         yield piece.numpy()

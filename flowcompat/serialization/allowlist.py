@@ -127,7 +127,7 @@ def _layer_permit(module: str, name: str) -> Permit | None:
     """Return the permit for a stock layer, or for a function that one keeps as its activation."""
     if not name.isidentifier() or name.startswith("__"):
         return None
-    if names.is_within(module, "torch.nn.modules"):
+    if names.is_within(module, "torch.nn.modules") or module == "torch.nn.parallel.data_parallel":
         value = names.our_object(module, name)
         if isinstance(value, type) and issubclass(value, flow.nn.Module):
             return _blank(value)

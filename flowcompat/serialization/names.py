@@ -82,7 +82,10 @@ PATHS: dict[Name, type] = {
     }.items()
 }
 _REBUILDER_NAMES = {function: name for name, function in reversed(REBUILDERS.items())}
-_PUBLIC_HOMES = ("", ".nn.functional", ".nn", ".linalg", ".special", ".fft", ".storage")
+_PUBLIC_HOMES = (
+    *("", ".nn.functional", ".nn", ".linalg", ".special", ".fft", ".storage", ".optim", ".optim.lr_scheduler"),
+    *(".distributions", ".distributions.transforms", ".utils.data"),
+)
 _COMPILED_MODULES = {"torch._C": "torch", "torch._C._nn": "torch.nn.functional"}
 
 

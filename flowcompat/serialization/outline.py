@@ -153,6 +153,15 @@ def _refilled(value: Any, children: dict[Any, Any]) -> Any:
     return filled
 
 
+def is_lacking_tensor(value: Any) -> bool:
+    """Whether a value stands for a sparse, quantized or other tensor whose parts mean nothing on their own."""
+    if not isinstance(value, Opaque):
+        return False
+    if value.name.startswith(("torch._utils._rebuild_parameter", "torch._tensor._rebuild_from_type")):
+        return True  # these are left unbuilt only when they wrap such a tensor
+    return value.name.rpartition(".")[::2] in names.LACKING
+
+
 def _is_layer(value: Any) -> bool:
     return isinstance(value, Opaque) and isinstance(value.state, dict) and "_modules" in value.state
 
@@ -170,7 +179,7 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         transient = value.state.get("_non_persistent_buffers_set", ())
         buffers = {name: buffer for name, buffer in value.state.get("_buffers", {}).items() if name not in transient}
         return {**value.state.get("_parameters", {}), **buffers, **value.state["_modules"]}
-    if isinstance(value, Opaque):
+    if isinstance(value, Opaque) and not is_lacking_tensor(value):
         state = {} if value.state is None else value.state
         state = state if isinstance(state, dict) else {"state": state}
         return {**dict(enumerate([*value.arguments, *value.items])), **state, **value.entries} or None

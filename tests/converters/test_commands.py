@@ -72,6 +72,15 @@ def test_values_made_of_unknown_parts_do_not_stop_inspect():
     sparse = torch.nn.Parameter(torch.eye(2).to_sparse())
     torch.save(Settings(w=torch.ones(2), sparse=sparse, table=collections.defaultdict(Settings)), "a.pt")
     assert run(inspect, "a.pt", "--json")["entries"]["w"]["shape"] == [2]
+    assert "'sparse' is a sparse" in run(convert, "a.pt", "b.safetensors", status=2)
+
+
+def test_packed_values_are_carried_as_they_are():
+    packed = torch.arange(6, dtype=torch.uint8).reshape(2, 3)
+    safetensors.torch.save_file({"w": packed.view(torch.float4_e2m1fn_x2)}, "a.safetensors")
+    run(convert, "a.safetensors", "b.safetensors", "--dtype", "float16")
+    run(diff, "a.safetensors", "b.safetensors")
+    assert safetensors.torch.load_file("b.safetensors")["w"].view(torch.uint8).equal(packed)
 
 
 def test_torch_to_torch_keeps_the_nesting():

@@ -19,6 +19,7 @@ import safetensors.torch
 import torch
 
 import flowcompat as flow
+from flowcompat.serialization.outline import open_outline
 from tests.serialization.files import assert_same, edited, load_bytes, records_of, saved, write_shards, zipped
 
 CLASSIC = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()  # noqa: SIM905
@@ -167,6 +168,17 @@ def test_whole_model_to_torch(name):
     np.testing.assert_array_equal(output_of(flow.load(resaved(model)), flow.tensor(x.numpy())), expected)
 
 
+def test_model_saved_inside_data_parallel():
+    model, x = torch.nn.DataParallel(torch.nn.Linear(2, 2)), torch.ones(2)
+    np.testing.assert_allclose(output_of(load_bytes(saved(model)), flow.ones(2)), output_of(model, x), atol=1e-6)
+
+
+def test_optimizer_and_schedule_objects_go_under_torchs_names():
+    schedule = flow.optim.lr_scheduler.StepLR(flow.optim.SGD([flow.ones(1, requires_grad=True)]), 2)
+    theirs = torch.load(resaved(schedule), weights_only=False)
+    assert (type(theirs), type(theirs.optimizer)) == (torch.optim.lr_scheduler.StepLR, torch.optim.SGD)
+
+
 def train(engine, steps, resume=None, save=None):
     engine.manual_seed(0)
     model = engine.nn.Sequential(engine.nn.Linear(3, 4), engine.nn.BatchNorm1d(4), engine.nn.Dropout(0.3))
@@ -302,9 +314,11 @@ def test_past_four_gigabytes(tmp_path):
     zeros = flow.from_numpy(np.zeros(size, np.uint8))  # untouched pages take no memory
     with SparseFile(tmp_path / "large.pt", "w") as file:
         flow.save({"zeros": zeros, "after": flow.arange(3)}, file)
-    for engine in (torch, flow):
-        loaded = engine.load(tmp_path / "large.pt", mmap=True)
-        assert (loaded["zeros"].shape[0], loaded["after"].tolist()) == (size, [0, 1, 2])
+    theirs = torch.load(tmp_path / "large.pt", mmap=True)
+    assert (theirs["zeros"].shape, theirs["after"].tolist()) == ((size,), [0, 1, 2])
+    with open_outline(tmp_path / "large.pt") as outline:  # load's own reader, without a pass over the zeros
+        ours = outline.contents
+        assert (ours["zeros"].shape, ours["after"].read().tolist()) == ((size,), [0, 1, 2])
 
 
 @pytest.mark.parametrize(
