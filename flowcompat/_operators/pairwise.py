@@ -27,7 +27,9 @@ def _differences(x1: Tensor, x2: Tensor) -> Tensor:
 
 def _block_gradients(grad: Tensor, x1: Tensor, x2: Tensor, p: float, result: Tensor) -> tuple[Tensor, Tensor]:
     differences, distances = _differences(x1, x2), result.unsqueeze(-1)
-    if p == math.inf:
+    if p == 2:
+        slopes = differences / distances.masked_fill(distances == 0, math.inf)
+    elif p == math.inf:
         slopes = differences.sign() * (differences.abs() == distances)
     else:
         flat = differences == 0

@@ -9,6 +9,7 @@ import flowcompat
 from flowcompat._core.autograd.entry import gradients
 from flowcompat._core.state import setting
 from flowcompat._core.tensor import Tensor
+from flowcompat.autograd.function import transposing
 
 Tensors = Sequence[Tensor]
 
@@ -46,7 +47,11 @@ class Linearization:
         dummies = [
             self._variable_like(zero) if output.requires_grad else zero for zero, output in zip(zeros, self.outputs)
         ]
-        pulled = Linearization(self.outputs, self.inputs, True, self.strict).pull(dummies)
+        token = transposing.set(True)
+        try:
+            pulled = Linearization(self.outputs, self.inputs, True, self.strict).pull(dummies)
+        finally:
+            transposing.reset(token)
         return Linearization(pulled, [each for each in dummies if each.requires_grad], self.create_graph, self.strict)
 
     def _variable_like(self, tensor: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import copy
 import functools
 import inspect
 import weakref
@@ -27,6 +29,9 @@ _MADE_BY_FUNCTION = (
     "was created inside a custom Function (or because an input was returned as-is), whose backward an in-place "
     "change would bypass. Clone the output of the Function first"
 )
+
+# Set during a backward pass that is recorded only to be differentiated by its seeds, which gives a Jacobian's product.
+transposing = contextvars.ContextVar("transposing", default=False)
 
 
 class FunctionCtx:
@@ -63,7 +68,7 @@ class FunctionCtx:
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         node = self._node_reference()
-        return () if node is None else node.unpacked()
+        return tuple(self.saved_for_forward) or (() if node is None else node.unpacked(node.saved))
 
     saved_variables = saved_tensors
 
@@ -84,23 +89,24 @@ class BackwardCFunction(Node):
         super().__init__([edge_of(args[place]) for place in self.places])
         self.ctx, self.arity = ctx, len(args)
         self.saved: list[SavedTensor | None] | None = []
+        self.saved_for_jvp: list[SavedTensor | None] = []
         self.blanks: dict[int, tuple[Any, ...]] = {}  # how to make zeros for the outputs that have no gradient
         ctx._node_reference = weakref.ref(self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "ctx"), name)
 
-    def unpacked(self) -> tuple[Any, ...]:
-        if self.saved is None:
+    def unpacked(self, saved: list[SavedTensor | None] | None) -> tuple[Any, ...]:
+        if saved is None:
             raise RuntimeError(
                 "Trying to backward through the graph a second time (or directly access saved tensors after they "
                 "have already been freed). Specify retain_graph=True on the first call if you need to."
             )
         with setting(grad=True):  # they keep their history, for a backward that differentiates by itself
-            return tuple([each and each.unpack(self) for each in self.saved])
+            return tuple([each and each.unpack(self) for each in saved])
 
     def release(self) -> None:
-        self.saved = None if self.saved else self.saved
+        self.saved, self.saved_for_jvp = None if self.saved else self.saved, []
 
     def zeros(self, output_nr: int) -> Tensor | None:
         if output_nr in self.blanks:
@@ -109,6 +115,24 @@ class BackwardCFunction(Node):
         return super().zeros(output_nr)
 
     def apply(self, grads: Gradients, needed: Sequence[bool]) -> Gradients:
+        if not transposing.get():
+            return self.call_backward(grads)
+        if hasattr(self._forward_cls, "jvp"):
+            return _BackwardWithJvp.apply(self, *grads)
+        results = self.call_backward(grads)
+        if any_requires_grad(grads) and any(each is not None and not each.requires_grad for each in results):
+            raise NotImplementedError(
+                f"Autograd cannot follow the backward of {self._forward_cls.__name__}. You must implement the jvp "
+                "function for this custom autograd.Function to use it with forward mode AD."
+            )
+        return results
+
+    def call_jvp(self, tangents: Sequence[Tensor | None]) -> tuple[Any, ...]:
+        ctx, by_place = copy.copy(self.ctx), dict(zip(self.places, tangents))
+        ctx.saved_for_forward = self.unpacked(self.saved_for_jvp)
+        return _as_tuple(self._forward_cls.jvp(ctx, *map(by_place.get, range(self.arity))))  # type: ignore[attr-defined]
+
+    def call_backward(self, grads: Gradients) -> Gradients:
         function = self._forward_cls
         if self.ctx.materialize_grads:
             grads = [self.zeros(place) if grad is None else grad for place, grad in enumerate(grads)]
@@ -127,7 +151,7 @@ class BackwardCFunction(Node):
                     "but the corresponding forward input was not a Variable"
                 )
             if not isinstance(result, Tensor | None):
-                raise TypeError(f"expected Variable or None (got {type(result).__name__})")
+                raise RuntimeError(f"expected Variable or None (got {type(result).__name__})")
         return [results[place] for place in self.places]
 
 
@@ -183,7 +207,10 @@ def _save(node: BackwardCFunction, outputs: Sequence[Any]) -> None:
         if not isinstance(tensor, Tensor | None):
             kind = type(tensor).__name__
             raise TypeError(f"save_for_backward can only save variables, but argument {place} is of type {kind}")
-    node.saved = [None if each is None else SavedTensor(each, places.get(id(each))) for each in node.ctx.to_save]
+    node.saved, node.saved_for_jvp = (
+        [None if each is None else SavedTensor(each, places.get(id(each))) for each in tensors]
+        for tensors in (node.ctx.to_save, node.ctx.saved_for_forward)
+    )
 
 
 class FunctionMeta(type):
@@ -198,7 +225,8 @@ class FunctionMeta(type):
 class Function(metaclass=FunctionMeta):
     """Subclass it with static `forward` and `backward`, and call `apply`.
 
-    `forward` takes a `ctx` first, unless `setup_context(ctx, inputs, output)` is defined too.
+    `forward` takes a `ctx` first, unless `setup_context(ctx, inputs, output)` is defined too. `func.jvp` uses
+    `jvp(ctx, *tangents)` if there is one, and otherwise differentiates `backward`.
     """
 
     generate_vmap_rule = False
@@ -260,6 +288,19 @@ class Function(metaclass=FunctionMeta):
 def _without_history(output: Any, args: Sequence[Any]) -> Any:
     is_tracked = isinstance(output, Tensor) and requires_grad(output)
     return output.detach() if is_tracked and not _among(output, args) else output
+
+
+class _BackwardWithJvp(Function):
+    """Another Function's backward, which is linear in its gradients, with that Function's `jvp` as its transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, node: BackwardCFunction, *grads: Tensor | None) -> Any:
+        ctx.node, ctx.given = node, [grad is not None for grad in grads]
+        return tuple(node.call_backward(grads))
+
+    @staticmethod
+    def backward(ctx: Any, *tangents: Tensor | None) -> Any:
+        return None, *[tangent if given else None for tangent, given in zip(ctx.node.call_jvp(tangents), ctx.given)]
 
 
 class InplaceFunction(Function):

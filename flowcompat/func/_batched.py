@@ -70,6 +70,11 @@ class Level:
         return first
 
 
+def physical(tensor: Any) -> Tensor:
+    """The ordinary tensor under any number of batches."""
+    return physical(tensor.value) if type(tensor) is Batched else tensor
+
+
 def innermost(values: Any) -> Level:
     """The level of the latest `vmap` that has a batch among `values`."""
     return max((leaf.level for leaf in tree_leaves(values) if type(leaf) is Batched), key=lambda level: level.depth)

@@ -11,7 +11,7 @@ from flowcompat._core.autograd.graph import AccumulateGrad, Node, edge_of
 from flowcompat._core.state import setting, state
 from flowcompat._core.tensor import Tensor
 from flowcompat.autograd._linearization import Linearization, tracked
-from flowcompat.func._batched import Batched, Function, Level
+from flowcompat.func._batched import Function, Level, physical
 from flowcompat.func._vmap import active_levels
 from flowcompat.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
@@ -27,15 +27,13 @@ def _variable(input: Tensor, levels: Sequence[Level], keeps_history: bool) -> Te
 
 
 def _node_of(tensor: Any) -> Node | None:
-    while type(tensor) is Batched:
-        tensor = tensor.value
-    edge = edge_of(tensor)
+    edge = edge_of(physical(tensor))
     return edge and edge[0]
 
 
 def _has_other_leaves(outputs: Sequence[Tensor], variables: Sequence[Tensor]) -> bool:
     """Whether the outputs depend on tensors that require grad, apart from leaves made for this derivative."""
-    seen = {None, *[node for node in map(_node_of, variables) if isinstance(node, AccumulateGrad)]}
+    seen: set[Node | None] = {None, *[node for node in map(_node_of, variables) if isinstance(node, AccumulateGrad)]}
     stack = list(map(_node_of, outputs))
     while stack:
         node = stack.pop()
@@ -67,7 +65,8 @@ class _Call(Linearization):
             raise RuntimeError(f"{name}: Expected f(*args) to return only tensors, got {type(result)}")
         extras = [leaf for leaf in tree_leaves(aux) if isinstance(leaf, Tensor)]
         self.is_nested = state.grad and _has_other_leaves([*outputs, *extras], variables)
-        self.result, self.aux = (result, aux) if self.is_nested else tree_map_only(Tensor, Tensor.detach, (result, aux))
+        shown: Any = (result, aux) if self.is_nested else tree_map_only(Tensor, flowcompat.detach, (result, aux))
+        self.result, self.aux = shown
         super().__init__(outputs, variables, self.is_nested, strict)
 
     def _variable_like(self, tensor: Tensor) -> Tensor:
@@ -137,6 +136,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     call = _Call("vjp(f, *primals)", lambda given: func(*given), primals, has_aux)
 
     def pullback(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+        """It can always be called again, whatever `retain_graph` says."""
         with setting(grad=state.grad if create_graph is None else create_graph):
             return call.apply(cotangents, backwards=True)
 

@@ -15,7 +15,7 @@ import flowcompat
 from flowcompat._core import dtypes
 from flowcompat._core.backend import META
 from flowcompat._core.elementwise import NUMBERS, result_type
-from flowcompat._core.geometry import integers, wrap_dim
+from flowcompat._core.geometry import integers, wrap_dim, wrap_dims
 from flowcompat._core.tensor import Tensor, allocate
 from flowcompat.func._batched import Batched, Function, Level
 
@@ -46,12 +46,13 @@ def _any_owned(level: Level, *values: Any) -> bool:
 @_rule("""
     addcdiv addcmul angle celu clamp clamp_max clamp_min clip complex conj conj_physical copy elu fill float_power gelu
     hardshrink hardsigmoid hardswish hardtanh heaviside imag isclose ldexp leaky_relu lerp logit logsigmoid masked_fill
-    mish nan_to_num nextafter positive pow real relu relu6 resolve_conj resolve_neg round rsub selu sigmoid silu softplus
-    softshrink softsign square tanh tanhshrink threshold where zero __pow__ __rpow__ __ipow__ __pos__ broadcast_tensors
+    mish nan_to_num nextafter positive pow real relu relu6 resolve_conj resolve_neg round rsub selu sigmoid silu
+    softplus softshrink softsign square tanh tanhshrink threshold where zero __pow__ __rpow__ __ipow__ __pos__
+    broadcast_tensors
 """)
 def elementwise(level: Level, op: Function, *args: Any, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
-    if len(values) == 1 and op.__name__ == "where":
+    if (len(values) == 1 and op.__name__ == "where") or ("fill" in op.__name__ and level.owns(values[-1])):
         return NotImplemented
     tensors = [value for value in values if isinstance(value, Tensor)]
     rank = max(tensor.ndim for tensor in tensors)
@@ -101,6 +102,8 @@ def _conversion(level: Level, op: Function, input: Any, *args: Any, **kwargs: An
 
 @_rule("new_zeros new_ones new_full new_empty")
 def _factory(level: Level, op: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
+    if _any_owned(level, *args, *kwargs.values()):
+        return NotImplemented
     sample = op(input.value, *args, **kwargs)
     return level.wrap(level.whole(sample).contiguous())
 
@@ -131,9 +134,15 @@ def _new_order(level: Level, op: Function, input: Any, *args: Any, **kwargs: Any
     return level.wrap(result.conj() if op.__name__ in ("H", "mH", "adjoint") else result)
 
 
+@_rule("flip")
+def _flip(level: Level, op: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
+    dims = wrap_dims(integers((*args, *kwargs.values())), input.ndim)
+    return level.wrap(input.value.flip([dim + 1 for dim in dims if input.ndim]))
+
+
 @_rule("repeat")
-def _repeat(level: Level, op: Function, input: Any, *sizes: Any) -> Any:
-    counts = integers(sizes)
+def _repeat(level: Level, op: Function, input: Any, *args: Any, **kwargs: Any) -> Any:
+    counts = integers((*args, *kwargs.values()))
     return NotImplemented if len(counts) < input.ndim else level.wrap(op(level.aligned(input, len(counts)), 1, *counts))
 
 
@@ -154,9 +163,9 @@ def _call_shifted(level: Level, op: Function, bound: inspect.BoundArguments, ran
 
 
 @_rule("""
-    argsort cat chunk concat concatenate cummax cummin cumprod cumsum diag_embed diagonal flip gather glu kthvalue
-    log_softmax logcumsumexp narrow normalize roll scatter scatter_add select softmax softmin sort split split_with_sizes
-    stack take_along_dim topk unbind unfold
+    argsort cat chunk concat concatenate cummax cummin cumprod cumsum diag_embed diagonal gather glu kthvalue
+    log_softmax logcumsumexp narrow normalize roll scatter scatter_add select softmax softmin sort split
+    split_with_sizes stack take_along_dim tensor_split topk unbind unfold
 """)
 def _along_dims(level: Level, op: Function, *args: Any, **kwargs: Any) -> Any:
     bound = bound_arguments(op, args, kwargs)
@@ -168,7 +177,12 @@ def _along_dims(level: Level, op: Function, *args: Any, **kwargs: Any) -> Any:
         values[0] if isinstance(values[0], (tuple, list)) else [each for each in values if isinstance(each, Tensor)]
     )
     ranks = {tensor.ndim for tensor in tensors}
-    if not dims or any(dim in (None, (), []) for dim in dims) or len(ranks) > 1:
+    if (
+        not dims
+        or any(dim in (None, (), []) for dim in dims)
+        or len(ranks) > 1
+        or ("split" in op.__name__ and len(tensors) > 1)
+    ):
         return NotImplemented
     rank = ranks.pop()
     return _call_shifted(level, op, bound, rank) if rank or op.__name__ == "stack" else NotImplemented
@@ -285,7 +299,7 @@ def _outer(level: Level, op: Function, input: Any, vec2: Any) -> Any:
 def _einsum(level: Level, op: Function, equation: Any, *operands: Any) -> Any:
     if not isinstance(equation, str) or "->" not in equation:
         return NotImplemented
-    operands = operands[0] if isinstance(operands[0], (tuple, list)) else operands
+    operands = tuple(operands[0]) if isinstance(operands[0], (tuple, list)) else operands
     letter = next(letter for letter in string.ascii_letters if letter not in equation)
     given, _, wanted = equation.partition("->")
     if given.count(",") + 1 != len(operands):

@@ -10,7 +10,7 @@ import flowcompat
 from flowcompat._core.geometry import integers
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor
-from flowcompat.func._batched import Batched, Function, Level
+from flowcompat.func._batched import Batched, Function, Level, physical
 from flowcompat.func._rules import RULES, bound_arguments, elementwise, is_inplace
 from flowcompat.overrides import TorchFunctionMode
 from flowcompat.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -52,7 +52,17 @@ def _run(level: Level, op: Function, args: Sequence[Any], kwargs: dict[str, Any]
     if result is NotImplemented:
         results = level.each_sample(op, args, kwargs, writes or bool(kwargs.get("inplace")))
         result = None if writes else level.gathered(name, results)
+        if result is not None and args and level.owns(args[0]) and not kwargs.get("inplace"):
+            _protect_copied_views(result, results[0], args[0])
     return args[0] if writes else result
+
+
+def _protect_copied_views(result: Any, first: Any, input: Tensor) -> None:
+    """The loop copies what should be views of `input`. A write to those would not reach it, so they refuse one."""
+    for copy, sample in zip(tree_leaves(result), tree_leaves(first)):
+        if isinstance(sample, Tensor) and sample.is_cpu and physical(sample)._storage is physical(input)._settle():
+            whole = physical(copy)
+            whole._settle()._bytes.flags.writeable = whole._array.flags.writeable = False
 
 
 Batched.dispatch = staticmethod(_run)

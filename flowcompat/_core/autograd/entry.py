@@ -102,7 +102,7 @@ def grad(
             "only_inputs=False is no longer served; use backward() to fill .grad.", FutureWarning, stacklevel=2
         )
     outputs, targets = _listed(outputs), _listed(inputs)
-    seeds = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
+    seeds: list[Any] = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
     retain_graph = create_graph if retain_graph is None else retain_graph
     found = (_gradients_by_row if is_grads_batched else gradients)(outputs, targets, seeds, retain_graph, create_graph)
     for place, result in enumerate(found):

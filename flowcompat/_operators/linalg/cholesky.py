@@ -10,7 +10,7 @@ import numpy as np
 from flowcompat._core import dtypes
 from flowcompat._core.backend import Array
 from flowcompat._core.dispatch import composite, return_type
-from flowcompat._core.primitive import Spec, primitive
+from flowcompat._core.primitive import Spec, fused, primitive
 from flowcompat._core.tensor import Tensor
 from flowcompat._operators.linalg.support import (
     by_columns,
@@ -75,12 +75,23 @@ def _cholesky_by_position(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky(input, upper=upper)
 
 
+def _solve_gradients(grad: Tensor, L: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+    """As in torch, `L` gets the gradient of a full matrix in `A = L Lᴴ`, not only of the triangle that is read."""
+    of_B = _solve_by_factor(grad, L)
+    of_A = -(of_B @ result.mH)
+    return of_B, (of_A + of_A.mH) @ L
+
+
+@fused("CholeskySolveBackward0", _solve_gradients)
+def _solve_by_factor(B: Tensor, L: Tensor) -> Tensor:
+    return solve_triangular(L.mH, solve_triangular(L, B, upper=False), upper=True)
+
+
 @composite("torch", "Tensor")
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve `A X = input`, given the Cholesky factor `input2` of `A`."""
     check_system("cholesky_solve", input2, input)
-    L = input2.mH if upper else input2
-    return solve_triangular(L.mH, solve_triangular(L, input, upper=False), upper=True)
+    return _solve_by_factor(input, input2.mH if upper else input2)
 
 
 @composite("torch", "Tensor")

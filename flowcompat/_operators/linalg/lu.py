@@ -152,7 +152,7 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
     check_system("linalg.lu_solve", LU, B, left)
     _check_pivots("linalg.lu_solve", LU, pivots)
     if not left:
-        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.contiguous()
     order = _row_order(pivots, LU.shape[-1])
     if adjoint:
         X = solve_triangular(LU.mH, solve_triangular(LU.mH, B, upper=False), upper=True, unitriangular=True)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from flowcompat._core.backend import Array
+from flowcompat._core.backend import Array, scipy_for
 from flowcompat._core.dispatch import EXPORTS, composite, return_type
 from flowcompat._core.primitive import Spec, primitive
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor
-from flowcompat._operators.linalg.support import LinAlgError, by_columns, check_matrices, diagonal_of, identity, to_host
+from flowcompat._operators.linalg.support import (
+    LinAlgError,
+    by_columns,
+    check_matrices,
+    diagonal_of,
+    each_matrix,
+    identity,
+)
 
 _Svd = return_type("linalg_svd", "U", "S", "Vh")
 _SvdWithV = return_type("svd", "U", "S", "V")
@@ -76,7 +84,16 @@ def _svd_gradient(grad: Sequence[Tensor], result: Sequence[Tensor]) -> Tensor:
 
 @primitive(_svd_rule, "LinalgSvdBackward0", {"A": _svd_gradient})
 def _svd(xp: Any, A: Array, full: bool) -> Any:
-    return tuple(_converged("linalg.svd", xp.linalg.svd, _finite(xp, "linalg.svd", A), full))
+    _finite(xp, "linalg.svd", A)
+    if xp is not np or min(A.shape[-2:]) <= 3:
+        return tuple(_converged("linalg.svd", xp.linalg.svd, A, full))
+    # numpy would work in double precision, which is slower and often gives the vectors other signs than torch's.
+    rows, columns = A.shape[-2:]
+    size = min(rows, columns)
+    shapes = [(rows, rows if full else size), (size,), (columns if full else size, columns)]
+    results = list(zip(shapes, [A.dtype, A.real.dtype, A.dtype]))
+    routine = functools.partial(scipy_for(np, "linalg").svd, full_matrices=full, check_finite=False)
+    return _converged("linalg.svd", each_matrix, xp, routine, [A], results)
 
 
 @primitive(_values_rule)
@@ -165,12 +182,16 @@ def _eig_rule(A: Tensor) -> tuple[Spec, Spec]:
 
 @primitive(_eig_rule, "LinalgEigBackward0", {"A": _eig_gradient})
 def _eig(xp: Any, A: Array) -> Any:
-    return tuple(_converged("linalg.eig", np.linalg.eig, to_host(_finite(xp, "linalg.eig", A))))
+    results = [(A.shape[-rank:], np.result_type(A.dtype, np.complex64)) for rank in (1, 2)]
+    return _converged(
+        "linalg.eig", each_matrix, xp, scipy_for(np, "linalg").eig, [_finite(xp, "linalg.eig", A)], results
+    )
 
 
 @primitive(lambda A: _eig_rule(A)[0])
 def _eigvals(xp: Any, A: Array) -> Array:
-    return _converged("linalg.eig", np.linalg.eigvals, to_host(_finite(xp, "linalg.eig", A)))
+    eigvals, results = scipy_for(np, "linalg").eigvals, [(A.shape[-1:], np.result_type(A.dtype, np.complex64))]
+    return _converged("linalg.eig", each_matrix, xp, lambda a: [eigvals(a)], [_finite(xp, "linalg.eig", A)], results)[0]
 
 
 @composite("linalg")
