@@ -201,7 +201,12 @@ def return_type(name: str, *fields: str) -> type:
         lines = ",\n".join(f"{field}={value!r}" for field, value in zip(fields, self))
         return f"torch.return_types.{name}(\n{lines})"
 
+    def new(cls: type, sequence: Iterable[Any], dict: Any = None) -> Any:  # torch's pickles pass the second
+        return tuple.__new__(cls, sequence)
+
     members = {field: property(operator.itemgetter(place)) for place, field in enumerate(fields)}
     shared = {"__slots__": (), "__module__": "flowcompat.return_types", "__repr__": describe, "n_fields": len(fields)}
-    cls = EXPORTS["return_types"][name] = type(name, (tuple,), {**members, **shared, "__match_args__": fields})
+    cls = EXPORTS["return_types"][name] = type(
+        name, (tuple,), {**members, **shared, "__new__": new, "__match_args__": fields}
+    )
     return cls

@@ -26,7 +26,7 @@ def _product_shape(left: Shape, right: Shape, addend: Shape | None) -> Shape:
     return shape
 
 
-def _rule(input: Tensor, other: Tensor, addend: Tensor | None) -> Spec:
+def _rule(addend: Tensor | None, input: Tensor, other: Tensor) -> Spec:
     dtype = input._kind.dtype
     for operand in (other, addend):
         if operand is not None and operand._kind.dtype is not dtype:
@@ -40,7 +40,7 @@ def _rule(input: Tensor, other: Tensor, addend: Tensor | None) -> Spec:
     )
 
 
-def _product(xp: Any, input: Array, other: Array, addend: Array | None) -> Array:
+def _product(xp: Any, addend: Array | None, input: Array, other: Array) -> Array:
     result = xp.matmul(input, other)
     return result if addend is None else xp.add(result, addend, out=result)
 
@@ -72,23 +72,23 @@ def _check_ranks(name: str, rank: int, left: Tensor, right: Tensor) -> None:
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     _check_ranks("mm", 2, input, mat2)
-    return _mm(input, mat2, None)
+    return _mm(None, input, mat2)
 
 
 @composite("torch", "Tensor")
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
     _check_ranks("bmm", 3, input, mat2)
-    return _bmm(input, mat2, None)
+    return _bmm(None, input, mat2)
 
 
 def _scaled_sum(op: Any, addend: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Tensor:
     if beta == 1 and alpha == 1:
-        return op(left, right, addend)
-    dtype = _rule(left, right, addend).dtype
+        return op(addend, left, right)
+    dtype = _rule(addend, left, right).dtype
     if dtype.category < dtypes.FLOATING:
         beta, alpha = int(beta), int(alpha)
-    product = op(left, right, None)
+    product = op(None, left, right)
     product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + addend * beta  # at beta 0, even NaN in the addend is left out
 
@@ -111,10 +111,10 @@ def _times_matrix(input: Tensor, matrix: Tensor, addend: Tensor | None) -> Tenso
     """For input with any number of leading dimensions."""
     op, rank = _mm if addend is None else _addmm, input._array.ndim
     if rank == 2 or (rank > 2 and not (state.grad and any_requires_grad((input, matrix, addend)))):
-        return op(input, matrix, addend)
+        return op(addend, input, matrix)
     # As one matrix, so that the gradient of `matrix` is one product and not a sum of many.
     leading = input.shape[:-1]
-    return op(input.reshape(leading.numel(), input.shape[-1]), matrix, addend).view(*leading, matrix.shape[1])
+    return op(addend, input.reshape(leading.numel(), input.shape[-1]), matrix).view(*leading, matrix.shape[1])
 
 
 @composite("torch", "Tensor", "linalg")
@@ -128,8 +128,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if ranks[1] == 2:
         return _times_matrix(input, other, None)
     if ranks[0] == 1:
-        return _bmm(input.unsqueeze(0), other, None).squeeze(-2)
-    return _bmm(input, other, None)
+        return _bmm(None, input.unsqueeze(0), other).squeeze(-2)
+    return _bmm(None, input, other)
 
 
 @composite("nn.functional")

@@ -96,9 +96,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     """`use_deterministic_algorithms`, as 0 or "default", 1 or "warn", and 2 or "error"."""
     level = {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)
     if level not in (0, 1, 2):
-        raise RuntimeError(
-            f"invalid value of `debug_mode`, expected 'default', 'warn' or 'error', but got {debug_mode}"
-        )
+        raise RuntimeError(f"debug_mode must be 'default', 'warn' or 'error', but got {debug_mode}")
     use_deterministic_algorithms(level != 0, warn_only=level == 1)
 
 

@@ -1,3 +1,6 @@
+import torch
+
+import flowcompat
 from tests.parity import Case, T, matches_torch
 
 CASES = [
@@ -36,3 +39,11 @@ CASES = [
 ]
 
 test_matches_torch = matches_torch(CASES)
+
+
+def test_a_linear_layer_has_torchs_graph():
+    def names(engine):
+        node = engine.nn.Linear(3, 2)(engine.ones(4, 3, requires_grad=True).exp()).grad_fn
+        return [node.name(), *(following.name() for following, _ in node.next_functions)]
+
+    assert names(flowcompat) == names(torch)

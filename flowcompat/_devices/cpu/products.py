@@ -186,7 +186,7 @@ def as_specified(result: Tensor, spec: Spec) -> Tensor:
 _FLOAT32 = CPU.kinds[dtypes.float32]
 
 
-def product(spec: Spec, input: Tensor, other: Tensor, addend: Tensor | None) -> Tensor | None:
+def product(spec: Spec, addend: Tensor | None, input: Tensor, other: Tensor) -> Tensor | None:
     work = math.prod(spec.shape) * input._array.shape[-1]
     if work < policy.elementwise or not is_single_or_half(spec.dtype):
         return None
