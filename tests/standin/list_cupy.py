@@ -1,6 +1,6 @@
 """Writes listing.txt from the installed CuPy, which needs no GPU for this: `python tests/standin/list_cupy.py`.
 
-A line is a name, then "ufunc" and the types that it has loops for, or "def" and its parameters ("=" marks the optional).
+A line is a name, then "ufunc" and the types that it has loops for, or "def" and its parameters ("=" if optional).
 Only what numpy or scipy has too is listed, since only that can be stood in for.
 """
 

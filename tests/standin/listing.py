@@ -34,6 +34,7 @@ def check_call(name, counterpart, count, keywords):
         numpy_names = list(inspect.signature(counterpart).parameters)
     except ValueError:
         return
-    for position, parameter in enumerate(list(signature(name).parameters)[:count]):
+    positional = [key for key, each in signature(name).parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
+    for position, parameter in enumerate(positional[:count]):
         if parameter in numpy_names and numpy_names.index(parameter) != position:
             raise TypeError(f"{name}: argument {position} is '{parameter}' in CuPy, but not in numpy")
