@@ -53,7 +53,7 @@ def _transform(name: str, input: Tensor, sizes: Any, dims: Any, norm: str | None
         raise RuntimeError(f"{name} must transform at least one axis")
     if to_half:
         if input.is_complex():
-            raise RuntimeError(f"{name} expects a real input tensor, but got {input.dtype.label}")
+            raise TypeError(f"{name} expects a real input tensor, but got {input.dtype.label}")
         spectrum = fourier.half_spectrum(fourier.resized(input, dims, points), dims, damping)
         return spectrum if forward else spectrum.conj()
     input = input.to(input.dtype.to_complex())

@@ -215,7 +215,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, 
     if interpolation in ("linear", "midpoint"):
         weight = (ranks - below).to(input.dtype) if interpolation == "linear" else 0.5
         values = values.lerp(ordered.gather(-1, ranks.ceil().long()), weight)
-    return (values.movedim(-1, 0) if levels.ndim else values.squeeze(-1)).contiguous()
+    return values.movedim(-1, 0) if levels.ndim else values.squeeze(-1)
 
 
 @composite(*BOTH)
