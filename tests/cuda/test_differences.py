@@ -18,6 +18,7 @@ CASES = [
     *[Case(name, LARGE, SMALL) for name in ("floor_divide", "remainder", "fmod")],
     *[Case(f"logical_{name}", COMPLEX, T(2, 1, dtype="complex64", grad=False)) for name in ("and", "or", "xor")],
     Case("logical_not", COMPLEX),
+    Case("topk", T(values=[math.nan, *range(999)]), 2),
     Case("special.airy_ai", T(5)),
     Case("matmul", T(2, 3, 4, dtype="bfloat16"), T(2, 4, 2, dtype="bfloat16")),
     Case("index_add", T(3, dtype="int8"), 0, T(values=[0, 0], dtype="int64"), T(2, dtype="int8")),

@@ -46,6 +46,7 @@ def _failing_silently(function):
 
 
 _FUNCTIONS = {
+    "cupy.argpartition": lambda a, *args: np.argpartition(np.where(a == a, a, 0), *args),  # NaN may land anywhere
     "cupy.copyto": _copyto,
     "cupy.linalg.cholesky": _failing_silently(np.linalg.cholesky),
     "cupy.linalg.solve": _failing_silently(np.linalg.solve),

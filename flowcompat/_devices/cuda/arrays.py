@@ -26,6 +26,10 @@ class ArrayModule:
         overlaps = self._cupy.may_share_memory(target, source)
         self._cupy.copyto(target, source.copy() if overlaps else source, casting=casting)
 
+    def argpartition(self, array: Array, kth: int, axis: int) -> Array:
+        """CuPy's selection compares with `<`, which NaN defeats. Its sort puts NaN last."""
+        return array.argsort(axis)
+
     def fmod(self, x: Array, y: Array) -> Array:
         """CuPy takes integers through float64, which loses the low bits of large ones."""
         if x.dtype.kind == "f":
