@@ -12,7 +12,7 @@ from flowcompat._core.tensor import Tensor, from_host
 from flowcompat._operators.creation import checked_scalar
 from flowcompat._operators.pointwise import BOTH, PRIVATE, ufunc
 
-_where = Elementwise(
+_where: Elementwise = Elementwise(
     "where",
     ["condition", "input", "other"],
     ufunc("where"),

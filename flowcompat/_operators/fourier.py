@@ -32,10 +32,14 @@ def resized(input: Tensor, dims: Sequence[int], sizes: Sequence[int]) -> Tensor:
     return input
 
 
+def _adjoint(grad: Tensor, dims: Shape, damping: float, forward: bool) -> Tensor:
+    return complex_transform(grad, dims, damping, not forward)
+
+
 @primitive(
     lambda input, dims, damping, forward: Spec(input.shape, input.dtype),
     "FftC2CBackward0",
-    {"input": lambda grad, dims, damping, forward: complex_transform(grad, dims, damping, not forward)},
+    {"input": _adjoint},
     widen=True,
 )
 def complex_transform(xp: Any, input: Array, dims: Shape, damping: float, forward: bool) -> Array:
