@@ -13,7 +13,7 @@ from porttool.source.names import Imported, Names
 def port_imports(
     imports: list[Imported], new: str, final: Mapping[Imported, str], new_is_taken: bool, names: Names, edits: Edits
 ) -> None:
-    """Point `imports` at the package `new`. Those in `final` bind the package itself, and will do so under that name."""
+    """Point `imports` at the package `new`. Those in `final` bind the package itself, under the name given there."""
     bound: set[tuple[cst.CSTNode, str]] = set()
     for statement in {each.statement for each in imports if isinstance(each.statement, cst.ImportFrom)}:
         edits.set(statement, module=_rerooted(statement.module, new))

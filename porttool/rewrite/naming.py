@@ -1,4 +1,4 @@
-"""Choosing what the package is called in a ported file. Keeping the old name is always safe; renaming has to be shown so."""
+"""Choosing what the package is called in a ported file. Keeping the old name is always safe."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -16,12 +16,13 @@ TORCH, ENGINE = "torch", "flowcompat"
 ALIASES = ("flow", "fc", ENGINE)
 
 # Libraries that use torch without requiring it, or that may not be installed where the port is made.
-_LIBRARIES = """accelerate bitsandbytes botorch captum clip datasets deepspeed detectron2 diffusers e3nn einops fairscale
-    fastai flair gpytorch ignite keras kornia lightning mmcv mmengine monai open_clip optimum peft pyro
+_LIBRARIES = """accelerate bitsandbytes botorch captum clip datasets deepspeed detectron2 diffusers e3nn einops
+    fairscale fastai flair gpytorch ignite keras kornia lightning mmcv mmengine monai open_clip optimum peft pyro
     sentence_transformers skorch speechbrain stable_baselines3 tensordict timm transformers trl ultralytics whisper
     xformers"""
 _NAMED_AFTER_TORCH = re.compile(r"(?:^|[._])(?:py)?torch")
-_FROM_IMPORT = re.compile(r"\bfrom[ \t]+([\w.]+)[ \t]+import\b[ \t]*(\([^)]*\)|(?:\\\r?\n|[^\r\n])*)")
+_OWNER = re.compile(r"""\b(\w+)(?:\.|,\s*\\?["'])\Z""")
+_FROM_IMPORT = re.compile(r"from[ \t]+([\w.]+)[ \t]+import\b[ \t]*(\([^)]*\)|(?:\\\r?\n|[^\r\n])*)")
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,11 @@ def _borrowed(reader: Path, watched: Sequence[str]) -> Iterator[tuple[str, str]]
         yield from ((module, name) for name in re.findall(r"\w+|^\*", items) if name == "*" or name in watched)
     for name in watched:
         # `module.torch`, also in a target of `patch`, and `getattr(module, "torch")` and its kin.
-        if f".{name}" in text or re.search(rf"""{name}\\?["']""", text):
-            for owner in set(re.findall(rf"""\b(\w+)(?:\.{name}\b|,\s*\\?["']{name}\\?["'])""", text)):
-                yield from ((module, name) for module in (owner, *re.findall(rf"\b(\w+) +as +{owner}\b", text)))
+        hits = re.finditer(rf"""{name}\b(?<=[."']{name})""", text)  # a pattern that begins with a literal is quick
+        owners = (_OWNER.search(text, max(hit.start() - 100, 0), hit.start()) for hit in hits)
+        for owner in {found[1] for found in owners if found}:
+            originals = re.findall(rf"\b(\w+) +as +{owner}\b", text) if f" as {owner}" in text else []
+            yield from ((module, name) for module in (owner, *originals))
 
 
 def _installed_libraries() -> Iterator[str]:

@@ -18,6 +18,7 @@ from porttool.source.magics import Magics
 
 _SOURCE_KEY = re.compile(r'"source"\s*:\s*')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_EDITABLE = re.compile("torch|flow|fc")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -34,22 +35,26 @@ class Unit:
     cell: int | None = None
     magics: Magics = field(default_factory=Magics)
 
-    def place(self, line: int) -> str:
-        """What follows the path in a message about `line`."""
-        return _place(self.cell, line)
+    def position(self, line: int, offset: int) -> tuple[int, int]:
+        """A place in the tree as the line and column, counted from 1, that the user sees."""
+        lines = _LINE.findall(self.text)
+        before = self.magics.restore("".join(lines[: line - 1]) + lines[line - 1][:offset])
+        seen = _LINE.findall(before + "^")
+        return len(seen), len(seen[-1])
 
     def render(self, tree: cst.Module) -> str:
         """The text of an edited copy of our tree."""
-        if tree is self.tree:
-            return self.magics.restore(self.text)
-        before, after = self.tree.code, tree.code
-        return self.magics.restore(after if before == self.text else self._with_original_lines(before, after))
+        text = tree.code
+        replaced = set(_LINE.findall(self.text)).difference(_LINE.findall(text))
+        if not all(map(_EDITABLE.search, replaced)) or self.text.endswith("\r"):
+            text = self._with_original_lines(self.tree.code, text)
+        return self.magics.restore(text)
 
     def _with_original_lines(self, before: str, after: str) -> str:
         # libcst drops a few rare kinds of whitespace, such as form feeds and a final carriage return.
         original, old, new = (_LINE.findall(text) for text in (self.text, before, after))
         if len(original) != len(old):
-            raise SourceError(f"{self.place(1)}: its layout would not survive a rewrite")
+            raise SourceError(f"{_place(self.cell, 1)}: its layout would not survive a rewrite")
         changes = difflib.SequenceMatcher(None, old, new).get_opcodes()
         text = "".join("".join(original[a:b] if tag == "equal" else new[c:d]) for tag, a, b, c, d in changes)
         return text + "\r" if self.text.endswith("\r") and not text.endswith("\r") else text

@@ -232,6 +232,8 @@ class Names:
 
     def _call(self, node: cst.Call, scope: Scope, typed: bool) -> None:
         self.calls.append(node)
+        if isinstance(node.func, cst.Attribute):
+            self.parents[node.func.attr] = node.func  # so that a message can point at a method
         self._walk(node.func, node, scope)
         is_typing = isinstance(node.func, cst.Name) or last_name(getattr(node.func, "value", node)) in _TYPING
         types = node.args[_TYPE_ARGUMENTS.get(last_name(node.func), slice(0))] if is_typing else ()
