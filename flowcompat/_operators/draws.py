@@ -43,10 +43,11 @@ def _normal_in_place(values: Array) -> None:
 
 def normal_in_blocks(source: Generator, count: int, dtype: dtypes.dtype) -> Array:
     """Standard normal numbers for a contiguous tensor of a block or more. A ragged end is drawn afresh."""
-    values = source._uniform(count, dtype.opmath)
-    _normal_in_place(values[: count - count % BLOCK])
+    whole = count - count % BLOCK
+    values = source._uniform(count if dtype.opmath is dtype else whole, dtype.opmath)
+    _normal_in_place(values[:whole])
     if count % BLOCK:
-        values[-BLOCK:] = source._uniform(BLOCK, dtype.opmath)
+        values = np.concatenate([values[: count - BLOCK], source._uniform(BLOCK, dtype.opmath)])
         _normal_in_place(values[-BLOCK:])
     return values
 

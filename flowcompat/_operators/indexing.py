@@ -74,7 +74,7 @@ def _steps(shape: Shape, key: Key) -> list[tuple[Any, ...]]:
             start, stop, step = item
             if step is not None and step <= 0:
                 raise ValueError("step must be greater than zero" if step else "slice step cannot be zero")
-            if item != _WHOLE or len(key) == 1:
+            if len(key) == 1 or len(range(shape[source])[start:stop:step]) < shape[source]:
                 steps.append((sliced, dim, start or 0, OPEN_END if stop is None else stop, step or 1))
             source, dim = source + 1, dim + 1
     return steps
@@ -96,7 +96,7 @@ def _basic(input: Tensor, key: Key) -> Tensor:
     view = input
     for rule, *arguments in _steps(input._array.shape, key):
         view = {unsqueezed: Tensor.unsqueeze, selected: Tensor.select, sliced: slice_along}[rule](view, *arguments)
-    return _view_by_key(input, ()) if view is input else view
+    return input.as_subclass(Tensor) if view is input else view
 
 
 def _items(index: Any) -> Sequence[Any]:
@@ -182,7 +182,7 @@ def _address(input: Tensor, indices: Sequence[Tensor | None]) -> tuple[Tensor, i
             dim += 1
         elif index._kind.dtype in _MASKS:
             _check_mask(index, shape, dim)
-            by_dim.update(enumerate(nonzero(index).unbind(1)[: index.ndim], dim))
+            by_dim.update(enumerate(_nonzero(index).unbind(), dim))
             dim += index.ndim
         elif index._kind.dtype in (dtypes.int64, dtypes.int32):
             by_dim[dim] = index
@@ -232,6 +232,8 @@ def _put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumu
         mask = last.to(input.device)[(..., *[None] * (input.ndim - len(skipped) - last.ndim))]
         input.masked_fill_(mask, values.reshape(()))
         return
+    if input.is_meta and any(each is not None and each.dtype in _MASKS for each in indices):
+        return  # neither places to find nor values to change
     view, start, tensors = _address(input, indices)
     shape = addressed_shape(view._array.shape, start, tensors)
     values = _without_leading_ones(values, len(shape))
@@ -251,7 +253,7 @@ def __setitem__(input: Tensor, index: Any, value: Any) -> None:
     view, indices = _divided(input, index) if key is None else (_basic(input, key), [])
     if indices:
         values = value if isinstance(value, Tensor) else from_host(checked_scalar(value, input.dtype))
-        _put(view, indices, values, accumulate=False)
+        _put(view, indices, values if values.ndim else values.to(input.dtype), accumulate=False)
     elif isinstance(value, Tensor):
         value = _without_leading_ones(value, view._array.ndim)
         view.copy_(value if value._array.shape == view._array.shape else value.expand_as(view))
@@ -293,22 +295,22 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
 def _nonzero(xp: Any, input: Array) -> Array:
     flat = xp.flatnonzero(input != 0)  # much quicker than `nonzero` on several dimensions
     if input.ndim < 2 or not flat.size:
-        return xp.broadcast_to(flat[:, None], (flat.size, input.ndim)).copy()
-    return xp.stack(xp.unravel_index(flat, input.shape), 1)
+        return xp.broadcast_to(flat, (input.ndim, flat.size)).copy()
+    return xp.stack(xp.unravel_index(flat, input.shape))
 
 
 @composite("torch", "Tensor")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the elements that are not zero: a row for each or, `as_tuple`, a vector for each dimension."""
     if as_tuple:
-        return _nonzero(input if input.ndim else input[None]).unbind(1)
-    return _nonzero(input)
+        return _nonzero(input if input.ndim else input[None]).unbind()
+    return _nonzero(input).t().detach()  # a column at a time in memory, as in torch
 
 
 @composite("torch", "Tensor")
 def argwhere(input: Tensor) -> Tensor:
     """`nonzero`, under numpy's name."""
-    return _nonzero(input)
+    return nonzero(input)
 
 
 @composite("torch", "Tensor")
@@ -316,6 +318,6 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """`nonzero`, cut or filled up to `size` rows."""
     result = input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
     if not input.is_meta:
-        found = _nonzero(input)[:size]
+        found = nonzero(input)[:size]
         result[: len(found)] = found
     return result

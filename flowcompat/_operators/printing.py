@@ -62,7 +62,7 @@ class _Style:
         if scientific is None and values.size:
             least, most = abs(values).min(), abs(values).max()
             scientific = most / least > 1000 or most > 1e8 or least < 1e-4
-        if whole and not scientific:
+        if whole and not (scientific and values.size):
             self.pattern, self.finite_suffix = ".0f", "."
         else:
             self.pattern = f".{OPTIONS.precision}{'e' if scientific else 'f'}"

@@ -183,9 +183,10 @@ def random_(input: Tensor, *bounds: int | None, generator: Any = None, **keyword
     if low < least or high - 1 > most:
         raise RuntimeError(f"{'from' if low < least else 'to - 1'} is out of bounds for {dtype.name}: [{low}, {high})")
     wide = None if given else dtype.itemsize == 8
+    start = np.uint64(0 if high - low == 2**64 else low % 2**64)
 
     def draw(source: Generator, count: int) -> Array:
-        return (draws.integers_below(source, count, high - low, wide) + np.uint64(low % 2**64)).view(np.int64)
+        return (draws.integers_below(source, count, high - low, wide) + start).view(np.int64)
 
     return _sample_(input, generator, draw)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flowcompat._core import dtypes
+from flowcompat._core.device import contiguous_format
 from flowcompat._core.dispatch import composite
 from flowcompat._core.geometry import wrap_dim
 from flowcompat._core.primitive import Writer
@@ -25,9 +26,11 @@ _REDUCERS = {"sum": add_at, "mean": add_at, "prod": multiply_at, "amax": maximum
 def _with_copying_form(changing: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Export an in-place method, and the op that does the same to a copy."""
 
+    format = None if changing.__name__ in ("index_fill_", "put_") else contiguous_format
+
     @functools.wraps(changing)
     def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return changing(input.clone(), *args, **kwargs)
+        return changing(input.clone(memory_format=format), *args, **kwargs)
 
     composite("torch", "Tensor", name=changing.__name__.removesuffix("_"))(copying)
     return composite("Tensor")(changing)
