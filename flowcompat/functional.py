@@ -5,8 +5,8 @@ from flowcompat._compat.modules import module_getattr
 from flowcompat._core.dispatch import EXPORTS
 from flowcompat.nn import functional as F
 
-_OPS = """atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes broadcast_tensors cartesian_prod cdist einsum istft
-    meshgrid norm split stft tensordot unique unique_consecutive unravel_index"""
+_OPS = """atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes broadcast_tensors cartesian_prod cdist einsum
+    istft meshgrid norm split stft tensordot unique unique_consecutive unravel_index"""
 globals().update({name: EXPORTS[""][name] for name in _OPS.split()})
 
 __all__ = ["F", "Tensor"]

@@ -68,6 +68,18 @@ DECLARED: dict[str, dict[str, str]] = {
     "NVIDIA's and Intel's profilers": {
         "autograd.profiler": "emit_itt emit_nvtx",
     },
+    "dual tensors": {
+        "autograd.forward_ad": "dual_level make_dual unpack_dual",
+    },
+    "selective checkpointing": {
+        "utils.checkpoint": "CheckpointPolicy SelectiveCheckpointContext create_selective_checkpoint_contexts",
+    },
+    "functionalization": {
+        "func": "functionalize",
+    },
+    "iterative eigensolvers": {
+        "": "lobpcg",
+    },
     "DataPipes": {
         "utils.data": "DFIterDataPipe DataChunk IterDataPipe MapDataPipe functional_datapipe",
         "utils.data.datapipes.iter.combinatorics": "ShufflerIterDataPipe",

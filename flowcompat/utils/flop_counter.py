@@ -18,7 +18,7 @@ def _product(result: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> int:
 
 
 def _added_product(result: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> int:
-    return _product(result, args[0] if args else kwargs.get("mat1", kwargs.get("batch1")))
+    return _product(result, args[0] if args else kwargs["mat1" if "mat1" in kwargs else "batch1"])
 
 
 def _convolution(result: Tensor, input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> int:
