@@ -180,7 +180,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     check_real("histc", input)
     if input.is_meta:
         return input.new_empty(bins)
-    values = input.detach().flatten()
+    values = input.detach().flatten().to(input.dtype.opmath)
     low, high = _outer_edges("histc", values, None if min == max else (min, max), 1)
     values = values[(values >= low) & (values <= high)]
     places = ((values - low) * bins / (high - low)).long().clamp(0, bins - 1)

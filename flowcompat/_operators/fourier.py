@@ -171,7 +171,7 @@ def istft(
     else:
         frames = real_signal(spectra[..., : n_fft // 2 + 1], dims, damping, n_fft)
     signal = _overlap_add(frames * window, hop_length)
-    envelope = _overlap_add((window * window.conj()).expand(frames.shape[-2:]), hop_length)
+    envelope = _overlap_add(window.square().expand(frames.shape[-2:]), hop_length)
     start = n_fft // 2 if center else 0
     wanted = slice(start, len(envelope) - start if length is None else start + length)
     if not input.is_meta and (envelope[wanted].abs() < 1e-11).any():

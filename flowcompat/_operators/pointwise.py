@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from flowcompat._core import dtypes
-from flowcompat._core.backend import CPU, scipy_for
+from flowcompat._core.backend import scipy_for
 from flowcompat._core.elementwise import Function, Promote, unary
 from flowcompat._core.tensor import Tensor
 
@@ -33,9 +31,8 @@ def floating(name: str, kernel: Kernel, grad: Function, inplace: Any = BOTH, **r
 
 
 def as_quick_as_ufunc(form: Any) -> Function:
-    """Open the path for small floating-point tensors to an op whose kernel takes `out` as a ufunc does."""
-    for dtype in (dtypes.float32, dtypes.float64):
-        form.op.direct[CPU.kinds[dtype]] = form.op.kernel(np), CPU.kinds[dtype]
+    """Open the path for small tensors to an op whose kernel takes `out` as a ufunc does."""
+    form.op.takes_out = True
     return form
 
 

@@ -22,6 +22,16 @@ def _rsqrt_kernel(xp: Any) -> Function:
     return lambda x, out=None: xp.reciprocal(xp.sqrt(x), out=out)
 
 
+def _exp_kernel(xp: Any) -> Function:
+    """Rounded once, as torch's nearly always is. Timestep embeddings magnify the last bit a million times."""
+
+    def exp(input: Array, out: Any = None) -> Array:
+        wide = xp.exp(input, dtype="float64" if input.dtype == "float32" else None)
+        return xp.positive(wide, out=out, dtype=input.dtype)
+
+    return exp
+
+
 def _sigmoid_kernel(xp: Any) -> Function:
     return lambda x, out=None: xp.reciprocal(xp.exp(-x) + 1, out=out)
 
@@ -33,7 +43,7 @@ def _sigmoid_grad(grad: Tensor, result: Tensor) -> Tensor:
 
 floating("sqrt", ufunc("sqrt"), lambda grad, result: grad / (2 * result.conj()))
 as_quick_as_ufunc(floating("rsqrt", _rsqrt_kernel, lambda grad, result: -0.5 * grad * result.pow(3).conj()))
-floating("exp", ufunc("exp"), lambda grad, result: grad * result.conj())
+as_quick_as_ufunc(floating("exp", _exp_kernel, lambda grad, result: grad * result.conj()))
 floating("exp2", ufunc("exp2"), lambda grad, result: grad * result.conj() * _LN2, exports=_SPECIAL_TOO)
 floating("expm1", ufunc("expm1"), lambda grad, result: grad * (result.conj() + 1), exports=_SPECIAL_TOO)
 floating("log", ufunc("log"), lambda grad, input: grad / input.conj())

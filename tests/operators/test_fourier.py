@@ -18,6 +18,7 @@ CASES = [
     Case("stft", T(30), 8, raises=RuntimeError),
     Case("istft", T(2, 5, 7, dtype="complex64"), 8, 2, 6, WINDOW, length=11),
     Case("istft", T(8, 7, dtype="complex64"), 8, return_complex=True),
+    Case("istft", T(8, 7, dtype="complex64"), 8, window=T(8, dtype="complex64", range=(1, 2)), return_complex=True),
     *[
         Case(f"{name}_window", *args)
         for name in ("hann", "hamming", "blackman", "bartlett", "kaiser")
