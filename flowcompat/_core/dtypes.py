@@ -97,20 +97,20 @@ complex32.opmath = bcomplex32.opmath = complex64
 _COMPLEX_OF = {float16: complex32, bfloat16: bcomplex32, float32: complex64, float64: complex128}
 _REAL_PART = {whole: part for part, whole in _COMPLEX_OF.items()}
 _PYTHON_TYPES = {bool: bool_, int: int64, float: float64, complex: complex128}
-_default = float32
+default = float32
 
 
 def get_default_dtype() -> dtype:
     """The type that Python floats and most factories get."""
-    return _default
+    return default
 
 
 def set_default_dtype(d: dtype, /) -> None:
     """Choose the type that Python floats and most factories get."""
-    global _default
+    global default
     if d not in _COMPLEX_OF:
         raise TypeError(f"only floating-point types are supported as the default type, but got {d!r}")
-    _default = d
+    default = d
 
 
 def as_dtype(value: Any) -> dtype:
@@ -140,9 +140,9 @@ def of_scalar(value: Any) -> dtype:
     if isinstance(value, (int, np.integer)):
         return int64
     if isinstance(value, (float, np.floating)):
-        return _default
+        return default
     if isinstance(value, (complex, np.complexfloating)):
-        return _default.to_complex()
+        return default.to_complex()
     raise TypeError(f"expected a Tensor or a number, but got {type(value).__name__}")
 
 
@@ -216,7 +216,7 @@ class finfo(_Limits):
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: Any = None) -> None:
-        real = as_dtype(_default if type is None else type).to_real()
+        real = as_dtype(default if type is None else type).to_real()
         if real.name not in _FLOAT_FORMATS:
             raise TypeError(f"torch.finfo() requires a floating point input type. Use torch.iinfo to handle {real}")
         mantissa, least_exponent, largest = _FLOAT_FORMATS[real.name]

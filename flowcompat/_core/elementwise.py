@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +18,11 @@ from flowcompat._core.dispatch import export, inplace_form, overriders, public
 from flowcompat._core.mutation import cast, check_fits, check_writable, note_write, rebase
 from flowcompat._core.primitive import array_for, common_backend
 from flowcompat._core.state import interception, policy, state
-from flowcompat._core.tensor import PLAIN, Tensor, allocate, wrap
+from flowcompat._core.tensor import Tensor, allocate, wrap
 
 Function = Callable[..., Any]
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_OPERANDS = (Tensor, float, *NUMBERS)
 _holds = interception.holds
 
 
@@ -50,6 +52,8 @@ def result_type(*operands: Any) -> dtypes.dtype:
 
 def scalar_array(value: Any, dtype: dtypes.dtype) -> np.ndarray[Any, Any]:
     """A number as a 0-d host array. Integers wrap, and floats overflow to inf."""
+    if type(value) is float and -1e38 < value < 1e38 and dtype in (dtypes.float32, dtypes.float64):
+        return np.array(value, dtype.numpy)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise OverflowError(f"{value} is too large for a 64-bit integer")
     array = np.asarray(value)
@@ -63,6 +67,25 @@ def result_strides(shape: Shape, operands: Sequence[Any]) -> Shape | None:
         if not tensor._kind.contiguous:
             return geometry.elementwise_strides(shape, *[tensor._layout() for tensor in tensors])
     return None
+
+
+class Plan:
+    """All that follows from the dtypes, devices and layouts of a call's operands, worked out once."""
+
+    __slots__ = ("backend", "common", "direct", "dtype", "kind", "shape", "size", "strides")
+    backend: Backend
+    shape: Shape
+    strides: Shape | None
+    common: dtypes.dtype  # to compute in
+    dtype: dtypes.dtype  # of the result
+    size: int
+    direct: Function | None  # a ufunc that gives the result from the operands as they are
+    kind: Kind | None  # of the result, if numpy can also be left to allocate it
+
+
+# The Python numbers that numpy, like torch, converts to the dtype of an array beside them.
+_WEAK = {dtypes.float32: (int, float), dtypes.float64: (int, float), dtypes.int64: (int,), dtypes.int32: (int,)}
+_MOST_PLANS = 1024  # for each op
 
 
 class Elementwise:
@@ -89,21 +112,53 @@ class Elementwise:
         self.kernel = functools.cache(kernel)
         node = node or f"{name.title().replace('_', '')}Backward0"
         self.derivative = None if grads is None else Derivative(node, operands, grads)
-        # Filled as calls come: for operands of this kind, a ufunc that needs no cast and the kind of its result.
-        self.direct: dict[Kind, tuple[Function, Kind]] = {}
+        self.bool_error = ""  # if set, no operand may be boolean even where promotion would widen it
+        self.takes_out = False  # whether a kernel that is no ufunc can be called like one
+        self._plans: dict[tuple[Any, ...], Plan] = {}
 
-    def _signature(self, operands: Sequence[Any]) -> tuple[Backend, Shape, dtypes.dtype, dtypes.dtype]:
-        """Device, shape, the dtype to compute in and the dtype of the result."""
-        common = result_type(*operands[self.masks :])
+    def _planned(self, operands: Sequence[Any]) -> tuple[Plan, list[Any]]:
+        """The plan, and the operands as arrays and numbers."""
+        parts: list[Any] = [dtypes.default]
+        values = []
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                kind, array = operand._kind, operand._array
+                parts += kind, array.shape, kind.contiguous or operand._strides
+                values.append(array)
+            else:
+                parts.append(type(operand))
+                values.append(operand)
+        key = tuple(parts)
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = self._make_plan(operands)
+        return plan, values
+
+    def _make_plan(self, operands: Sequence[Any]) -> Plan:
+        plan, promoted = Plan(), operands[self.masks :]
+        common = result_type(*promoted)
         if self.promote is Promote.TO_FLOAT and common.category < dtypes.FLOATING:
-            common = dtypes.get_default_dtype()
+            common = dtypes.default
         if common.bits_only or "bifc"[common.category] not in self.accepts:
             raise NotImplementedError(f"\"{self.name}\" not implemented for '{common.label}'")
-        result = dtypes.bool_ if self.promote is Promote.TO_BOOL else common
-        shapes = [operand._array.shape for operand in operands if isinstance(operand, Tensor)]
-        shape = shapes[0] if len(shapes) == 1 else geometry.broadcast_shapes(*shapes)
-        backend = common_backend(self.name, operands)
-        return backend, shape, common, result.to_real() if self.promote is Promote.TO_REAL else result
+        if self.bool_error and any(result_type(operand) is dtypes.bool_ for operand in promoted):
+            raise NotImplementedError(self.bool_error)
+        dtype = {Promote.TO_BOOL: dtypes.bool_, Promote.TO_REAL: common.to_real()}.get(self.promote, common)
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        plan.shape = geometry.broadcast_shapes(*[tensor._array.shape for tensor in tensors])
+        plan.backend, plan.common, plan.dtype = common_backend(self.name, operands), common, dtype
+        plan.size, plan.strides = math.prod(plan.shape), result_strides(plan.shape, operands)
+        plan.direct = plan.kind = None
+        as_they_are = all(
+            x.dtype is common if isinstance(x, Tensor) else type(x) in _WEAK.get(common, ()) for x in promoted
+        )
+        if as_they_are and tensors and plan.backend is CPU and common.opmath is common and not self.masks:
+            kernel, loop = self.kernel(np), (*[common.numpy] * len(operands), dtype.numpy)
+            if self.takes_out or (isinstance(kernel, np.ufunc) and kernel.resolve_dtypes((*loop[:-1], None)) == loop):
+                plan.direct, plan.kind = kernel, CPU.kinds[dtype] if plan.strides is None else None
+        return plan
 
     def _begin(self, operands: Sequence[Any], common: dtypes.dtype, overwritten: Tensor | None = None) -> Any:
         """Gradient rules get tensors only, so they need no case for numbers."""
@@ -113,11 +168,18 @@ class Elementwise:
         return self.derivative.begin(tensors, overwritten)
 
     def __call__(self, *operands: Any) -> Tensor:
-        backend, shape, common, dtype = self._signature(operands)
-        result = allocate(shape, dtype, backend, result_strides(shape, operands))
-        self._fill(result, operands, common)
-        if self.derivative is not None and state.grad and any_requires_grad(operands):
-            node = self._begin(operands, common)
+        plan, values = self._planned(operands)
+        result = None
+        if plan.kind is not None and plan.size < policy.elementwise:
+            try:  # noqa: SIM105
+                result = wrap(QUIET.copy().run(plan.direct, *values, out=...), plan.kind)  # type: ignore[arg-type]
+            except OverflowError:
+                pass  # a number that does not fit, which the reference wraps
+        if result is None:
+            result = allocate(plan.shape, plan.dtype, plan.backend, plan.strides)
+            self._fill(result, plan, operands, values)
+        if state.grad and self.derivative is not None and any_requires_grad(operands):
+            node = self._begin(operands, plan.common)
             if node is not None:
                 node.finish(result)
         return result
@@ -127,30 +189,37 @@ class Elementwise:
         target = operands[0]
         if not isinstance(target, Tensor):
             raise TypeError(f"{self.name}_(): argument 'input' must be Tensor, not {type(target).__name__}")
-        backend, shape, common, dtype = self._signature(operands)
-        check_fits(target, shape, dtype)
+        plan, values = self._planned(operands)
+        backend = plan.backend
+        if plan.dtype is not target._kind.dtype or plan.shape != target._array.shape:
+            check_fits(target, plan.shape, plan.dtype)
         if backend is not target._kind.backend and backend is not META:
             raise RuntimeError(f"{self.name}_: cannot write values on {backend.device} into a {target.device} tensor")
         recorded = state.grad and any_requires_grad(operands)
         check_writable(target, recorded)
         if recorded and self.derivative is None:  # such as `gt_`: the result is a constant
             return target.copy_(self(*operands))
-        node = self._begin(operands, common, target) if recorded else None
+        node = self._begin(operands, plan.common, target) if recorded else None
         if backend is not META:
-            self._fill(target, operands, common)
+            self._fill(target, plan, operands, values)
         note_write(target)
         if node is not None:
             node.finish(target, attach=False)
             rebase(target, node)
         return target
 
-    def _fill(self, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> None:
-        backend = out._kind.backend
-        if out._array.size >= policy.elementwise:
+    def _fill(self, out: Tensor, plan: Plan, operands: Sequence[Any], values: Sequence[Any]) -> None:
+        backend = plan.backend
+        if plan.size >= policy.elementwise:
             tuned = backend.tuned.get("elementwise")
-            if tuned is not None and tuned(self, out, operands, common) is not None:
+            if tuned is not None and tuned(self, out, operands, plan.common) is not None:
                 return
-        backend.run(self._reference, backend, out, operands, common)
+        if plan.direct is not None and out._kind.dtype is plan.dtype:
+            try:
+                return QUIET.copy().run(plan.direct, *values, out=out._array)
+            except OverflowError:
+                pass
+        backend.run(self._reference, backend, out, operands, plan.common)
 
     def _reference(self, backend: Backend, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> None:
         # A comparison is made in the common dtype itself: `half == 0.1` rounds 0.1 to half first.
@@ -161,22 +230,13 @@ class Elementwise:
                 array = array_for(operand, backend, rounded)
             else:
                 array = backend.upload(scalar_array(operand, rounded))
-            arrays.append(array.astype(common.opmath.numpy, copy=False))
+            arrays.append(array if rounded is common.opmath else array.astype(common.opmath.numpy))
         kernel = self.kernel(backend.xp)
         if isinstance(kernel, np.ufunc) and common.opmath is common:
             kernel(*arrays, out=out._array, casting="unsafe")
-            self._learn(kernel, common, out._kind.dtype, operands)
         else:
             result = backend.xp.asarray(kernel(*arrays))
             backend.xp.copyto(out._array, cast(result, dtypes.of_numpy(result.dtype), out.dtype), casting="unsafe")
-
-    def _learn(self, kernel: np.ufunc, common: dtypes.dtype, dtype: dtypes.dtype, operands: Sequence[Any]) -> None:
-        kind = CPU.kinds[common]
-        if kind not in self.direct and not self.masks:
-            expected = dtypes.bool_ if self.promote is Promote.TO_BOOL else common
-            native = kernel.resolve_dtypes((*[common.numpy] * len(operands), None))
-            if dtype is expected and native == (*[common.numpy] * len(operands), dtype.numpy):
-                self.direct[kind] = kernel, CPU.kinds[dtype]
 
 
 def _export_inplace(function: Function, names: Sequence[str], inplace: bool | Sequence[str]) -> Function:
@@ -198,7 +258,7 @@ def unary(
 ) -> Function:
     """Define an elementwise op of `input`, with its function, method, in-place, `out=` and operator forms."""
     op = Elementwise(name, ["input"], kernel, **record)
-    direct = op.direct
+    call = op.__call__
 
     def general(input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):
@@ -206,11 +266,7 @@ def unary(
         return op(input)
 
     def form(input: Tensor, **options: Any) -> Tensor:
-        if type(input) in PLAIN and not (options or _holds):
-            found, array = direct.get(input._kind), input._array
-            if found and array.size < policy.elementwise and not (state.grad and any_requires_grad((input,))):
-                return wrap(QUIET.copy().run(found[0], array, out=...), found[1])
-        return slow(input, **options)
+        return call(input) if isinstance(input, Tensor) and not (options or _holds) else slow(input, **options)
 
     slow = public(general, name, form)
     form.__doc__ = f"Apply `{name}` to each element."
@@ -241,7 +297,7 @@ def binary(
     A call with any more arguments (`alpha=`, `rounding_mode=`) or other keywords goes to the composite `variant`.
     """
     op = Elementwise(name, ["input", "other"], kernel, **record)
-    direct = op.direct
+    call = op.__call__
 
     def plain(input: Any, other: Any) -> Tensor:
         return op(input, other)
@@ -254,37 +310,14 @@ def binary(
             return usual
         return functools.wraps(unusual)(lambda *a, **k: unusual(*a, **k) if k or len(a) != 2 else usual(*a))
 
-    def quickly(input: Any, other: Any) -> Tensor | None:
-        """The result, if numpy alone gives it: small contiguous operands of one kind, or one of them a number."""
-        first, second = type(input), type(other)
-        if first in PLAIN:
-            kind, left = input._kind, input._array
-            size = left.size
-            if second in PLAIN and other._kind is kind:
-                right = other._array
-                size = max(size, right.size)
-            elif second in _WEAK.get(kind, ()):
-                right = other
-            else:
-                return None
-        elif second in PLAIN and first in _WEAK.get(other._kind, ()):
-            kind, left, right = other._kind, input, other._array
-            size = right.size
-        else:
-            return None
-        found = direct.get(kind)
-        if found is None or _holds or size >= policy.elementwise or (state.grad and any_requires_grad((input, other))):
-            return None
-        try:
-            return wrap(QUIET.copy().run(found[0], left, right, out=...), found[1])
-        except (ValueError, OverflowError):
-            return None  # the general path wraps the number, or raises in torch's words
-
     def form(*args: Any, **options: Any) -> Tensor:
-        if len(args) == 2 and not options:
-            result = quickly(*args)
-            if result is not None:
-                return result
+        if (
+            len(args) == 2
+            and not (options or _holds)
+            and isinstance(args[0], Tensor)
+            and isinstance(args[1], _OPERANDS)
+        ):
+            return call(*args)
         return slow(*args, **options)
 
     slow = public(choosing(plain, variant), name, form)
@@ -293,7 +326,7 @@ def binary(
     changing = _export_inplace(choosing(plain_inplace, variant and inplace_form(variant)), [name, *aliases], inplace)
     form.op = op  # type: ignore[attr-defined]
     if operator:
-        _export_operators(operator, quickly, slow, changing)
+        _export_operators(operator, call, slow, changing)
     return form
 
 
@@ -301,17 +334,15 @@ def _is_operand(value: Any) -> bool:
     return isinstance(value, _OPERANDS) or bool(overriders([value]) and not isinstance(value, (list, tuple)))
 
 
-def _export_operators(operator: str, quickly: Function, slow: Function, changing: Function) -> None:
+def _export_operators(operator: str, call: Function, slow: Function, changing: Function) -> None:
     def forward(self: Tensor, other: Any) -> Any:
-        result = quickly(self, other)
-        if result is not None:
-            return result
+        if isinstance(other, _OPERANDS) and not _holds:
+            return call(self, other)
         return slow(self, other) if _is_operand(other) else NotImplemented
 
     def reflected(self: Tensor, other: Any) -> Any:
-        result = quickly(other, self)
-        if result is not None:
-            return result
+        if isinstance(other, _OPERANDS) and not _holds:
+            return call(other, self)
         return slow(other, self) if _is_operand(other) else NotImplemented
 
     def augmented(self: Tensor, other: Any) -> Any:
@@ -320,11 +351,3 @@ def _export_operators(operator: str, quickly: Function, slow: Function, changing
     forms = {"": forward} if operator in _COMPARISONS else {"": forward, "r": reflected, "i": augmented}
     for prefix, form in forms.items():
         export(form, [f"__{prefix}{operator}__"], ["Tensor"])
-
-
-_OPERANDS = (Tensor, *NUMBERS)
-# The Python numbers that numpy, like torch, converts to the dtype of an array of this kind.
-_WEAK: dict[Kind, tuple[type, ...]] = {
-    CPU.kinds[dtype]: (int, float) if dtype.is_floating_point else (int,)
-    for dtype in (dtypes.float32, dtypes.float64, dtypes.int64, dtypes.int32)
-}

@@ -109,10 +109,10 @@ class Generator:
         return copy.copy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Generator, (self.device,), self.get_state()
+        return Generator, (self.device,), (self.initial_seed(), None, self.get_state())  # as torch pickles it
 
-    def __setstate__(self, state: Tensor) -> None:
-        self.set_state(state)
+    def __setstate__(self, state: tuple[int, int | None, Tensor]) -> None:
+        self.set_state(state[2])
 
 
 class _Defaults(dict[Device, Generator]):

@@ -16,6 +16,7 @@ from flowcompat._core.primitive import fused
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor
 from flowcompat._operators.layer_arguments import require_floating
+from flowcompat._operators.pointwise import as_quick_as_ufunc
 
 Body = Callable[..., Tensor]
 
@@ -51,13 +52,14 @@ def _relu_gradient(grad: Tensor, result: Tensor) -> Tensor:
     return grad.masked_fill(result <= 0, 0)
 
 
-unary(
+_relu = unary(
     "relu",
-    lambda xp: lambda input: xp.maximum(input, 0),
+    lambda xp: lambda input, out=None: xp.maximum(input, 0, out=out),
     inplace=["torch", "Tensor", "nn.functional"],
     accepts="if",
     grads={"input": lambda grad, result: _relu_gradient(grad, result)},
 )
+as_quick_as_ufunc(_relu)
 
 
 @composite("nn.functional")

@@ -95,6 +95,9 @@ def _with_alpha(names: list[str], kernel: Kernel, body: Formula, other_grad: Fun
 
 add = _with_alpha(["add"], ufunc("add"), _plus_scaled, lambda grad: grad, "bifc")
 sub = _with_alpha(["sub", "subtract"], ufunc("subtract"), _minus_scaled, lambda grad: -grad, "ifc")
+sub.op.bool_error = (  # type: ignore[attr-defined]
+    "Subtraction, the `-` operator, with a bool tensor is not supported. Use `~` to invert a mask, or `^` between two."
+)
 mul = binary(
     "mul",
     ufunc("multiply"),

@@ -115,6 +115,9 @@ class RNNBase(Module):
 
     _init_flat_weights = _update_flat_weights = flatten_parameters
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_flat_weights": self._flat_weights}  # torch needs it to load the module
+
     @property
     def all_weights(self) -> list[list[Tensor]]:
         """The parameters of each layer and direction."""
