@@ -60,7 +60,7 @@ class Recording:
 def load(path: Path) -> Recording:
     """Read a recording, or raise ValueError."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             index: dict[str, Any] = json.loads(arrays["index"].tobytes())
             if index["format"] != _FORMAT:
                 raise ValueError(index["format"])

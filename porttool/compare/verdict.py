@@ -43,10 +43,15 @@ def pair(reference: Recording, ours: Recording, rtol: float | None, atol: float 
     scales: dict[object, float] = defaultdict(float)
     for entry, values in zip(reference.entries, reference.sketches):
         scales[_group(entry)] = max(scales[_group(entry)], float(np.abs(values).max(initial=0)))
-    rows = []
+    rows, largest_gradient = [], 0.0
     for entry, values in zip(reference.entries, reference.sketches):
+        scale, usual = scales[_group(entry)], _RTOL.get(entry.dtype, 0.0)
+        # Where gradients cancel, what is left is the rounding of the larger ones earlier in the same backward pass.
+        largest_gradient = 0.0 if entry.kind in (INPUT, OUTPUT) else max(largest_gradient, scale)
+        noise = usual * max(1e-5, 1e-2 * largest_gradient)
+        allowed = (noise if atol is None else atol) + (usual if rtol is None else rtol) * scale
         if entry.key in twins:
-            rows.append(_compare(entry, values, *twins.pop(entry.key), scales[_group(entry)], rtol, atol))
+            rows.append(_compare(entry, values, *twins.pop(entry.key), scale, allowed))
         elif _must_have_twin(entry, ours):
             rows.append(Row(entry, True, mismatch="only PyTorch produced it"))
     extra = (entry for entry, _ in twins.values() if _must_have_twin(entry, reference))
@@ -82,20 +87,10 @@ def _must_have_twin(entry: Entry, other: Recording) -> bool:
     return entry.kind in (OUTPUT, PARAMETER_GRADIENT) and not other.truncated and not other.failure
 
 
-def _compare(
-    entry: Entry,
-    values: np.ndarray,
-    twin: Entry,
-    ours: np.ndarray,
-    scale: float,
-    rtol: float | None,
-    atol: float | None,
-) -> Row:
+def _compare(entry: Entry, values: np.ndarray, twin: Entry, ours: np.ndarray, scale: float, allowed: float) -> Row:
     if (entry.dtype, entry.shape) != (twin.dtype, twin.shape):
         return Row(entry, True, mismatch=f"{entry.dtype}{entry.shape} on PyTorch, {twin.dtype}{twin.shape} here")
     if entry.non_finite != twin.non_finite:
         return Row(entry, True, mismatch="NaN or inf stand in different places")
     error = float(np.abs(values.astype(np.float64) - ours).max(initial=0))
-    usual = _RTOL.get(entry.dtype, 0.0)
-    allowed = (usual * 1e-5 if atol is None else atol) + (usual if rtol is None else rtol) * scale
     return Row(entry, error > allowed, error, error / scale if scale else math.inf if error else 0.0)

@@ -50,9 +50,8 @@ def _reads_outer(variable: Variable, ours: Collection[Variable]) -> bool:
 
 
 def _exported(names: Names) -> list[str] | None:
-    lists = {
-        names.parents[names.parents[node]] for each in names.variables.get("__all__", ()) for node in each.bindings
-    }
+    mentions = [node for each in names.variables.get("__all__", ()) for node in (*each.bindings, *each.uses)]
+    lists = {names.parents[names.parents[node]] for node in mentions}
     if not lists:
         return None
     short = (string for string in names.strings if string.raw_value.isidentifier())

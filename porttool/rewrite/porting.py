@@ -57,7 +57,7 @@ class _Port:
         self._port_strings()
         if self._reverse:
             self._unhook()
-        elif self._path.suffix != ".pyi" and (sake := add_hook(self._names, self._surroundings, self._edits)):
+        elif self._path.suffix.lower() != ".pyi" and (sake := add_hook(self._names, self._surroundings, self._edits)):
             self._notes.append(f"added the hook call mock_torch.enable(), for {sake}")
         if any(re.search(rf"^(?:import|from) {self._old}\b", text, re.MULTILINE) for text in self._document.foreign):
             self._notes.append(f"a cell with a %% magic imports {self._old}, and is left as it is")
@@ -74,7 +74,7 @@ class _Port:
         # Variables that are the package already, under its new name, are no obstacle to that name.
         same = [self._names.variable_of[each.name] for each in roots.get(self._new, ()) if each.name]
         new_is_taken = is_taken(self._new, self._names, self._document, same)
-        final = {}
+        final: dict[Imported, str] = {}
         for name, group in roots.items():
             renamed = self._final_name(name, group, new_is_taken)
             final |= dict.fromkeys(group, renamed)

@@ -71,7 +71,7 @@ def _borrowed(reader: Path, watched: Sequence[str]) -> Iterator[tuple[str, str]]
         text = reader.read_text("utf-8", "replace")
     except OSError:
         return  # reported when its turn to be ported comes
-    if reader.suffix == ".ipynb":
+    if reader.suffix.lower() == ".ipynb":
         text = re.sub(r'\\n",\s*"', "\n", text)
     for source, items in _FROM_IMPORT.findall(text):
         module = source.rpartition(".")[2] or reader.parents[min(len(source), len(reader.parents)) - 1].name

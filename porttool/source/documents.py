@@ -132,7 +132,7 @@ class Notebook:
 def parse_document(path: Path, data: bytes, relevant: re.Pattern[bytes]) -> Script | Notebook:
     """Parse the contents of `path`, or raise SourceError."""
     try:
-        return Notebook(data, relevant) if path.suffix == ".ipynb" else Script(data)
+        return Notebook(data, relevant) if path.suffix.lower() == ".ipynb" else Script(data)
     except json.JSONDecodeError as error:
         raise SourceError(f":{error.lineno}: cannot parse: {error.msg}") from None
     except UnicodeDecodeError as error:

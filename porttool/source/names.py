@@ -153,8 +153,9 @@ class Names:
 
     def _children(self, node: Any, scope: Scope, typed: bool = False) -> None:
         typed = typed and isinstance(node, _TYPE_CONTAINERS)
-        binding = _BINDING_FIELDS.get(type(node))
-        for field in _child_fields(type(node)):
+        kind: type = type(node)
+        binding = _BINDING_FIELDS.get(kind)
+        for field in _child_fields(kind):
             if child := getattr(node, field):
                 if field == binding:
                     self._bind(child, node, scope)

@@ -1,6 +1,7 @@
 """Which files belong to a code base, and working through them on every core."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -28,7 +29,7 @@ exclude_option = click.option(
 
 def is_source(path: Path) -> bool:
     """Whether `path` is a Python file or notebook. Links are not: what they name is found by itself, or is outside."""
-    return path.suffix in _SOURCE_SUFFIXES and not path.is_symlink() and path.is_file()
+    return path.suffix.lower() in _SOURCE_SUFFIXES and not path.is_symlink() and path.is_file()
 
 
 def find_files(paths: Sequence[Path], exclude: Sequence[str] = ()) -> list[Path]:
@@ -97,7 +98,15 @@ def _is_environment(folder: Path) -> bool:
 def _rules_of(folder: Path) -> Rules:
     files = [file for file in (folder / ".git/info/exclude", folder / ".gitignore") if os.path.isfile(file)]
     texts = [file.read_text("utf-8-sig", "surrogateescape") for file in files]
-    return [(folder, GitIgnoreSpec.from_lines(text.splitlines())) for text in texts]
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))) for text in texts]
+
+
+def _is_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False  # git lets it match nothing
+    return True
 
 
 def _inherited_rules(root: Path) -> Rules:

@@ -37,6 +37,7 @@ class Net(nn.Module):
 
 print("from the program")
 Net()(torch.randn(4, 8)).square().sum().backward()
+nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8))(torch.randn(4, 8)).square().sum().backward()  # gradients that cancel
 """
 
 

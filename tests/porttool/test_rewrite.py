@@ -86,6 +86,7 @@ def test_imports_and_hook(before, after):
         "globals()[name], torch.e\n",
         "import sys\ngetattr(sys.modules[__name__], name), torch.e\n",
         "__all__ = ['torch']\ntorch.e\n",
+        "__all__ = []\n__all__.append('torch')\ntorch.e\n",
         "from helpers import *\ntorch.e\n",
         "print(f'{torch.e=}')\n",
         "class A:\n    torch = torch\n",

@@ -28,14 +28,21 @@ def porttool(*args):
 
 
 def holding(text):
-    return {path.as_posix() for path in Path().rglob("*.py*") if path.is_file() and path.read_text() == text}
+    return {path.as_posix() for path in Path().rglob("*") if path.is_file() and path.read_text() == text}
 
 
 def test_skips_what_is_not_the_projects():
-    ported = ["a.py", "src/b.pyi", "src/gen_keep.py"]
+    ported = ["a.py", "src/b.pyi", "C.PY", "src/gen_keep.py"]
     skipped = ["build/c.py", "src/gen_x.py", "env/lib/d.py", "old/e.py", "../outside/f.py"]
     write(dict.fromkeys(ported + skipped, BEFORE))
-    write({".gitignore": "build/\ngen_*\n", "src/.gitignore": "!gen_keep.py\n", "env/pyvenv.cfg": "", ".git/HEAD": ""})
+    write(
+        {
+            ".gitignore": "build/\n!\nodd\\\ngen_*\n",
+            "src/.gitignore": "!gen_keep.py\n",
+            "env/pyvenv.cfg": "",
+            ".git/HEAD": "",
+        }
+    )
     Path("folder_link").symlink_to("../outside")
     Path("file_link.py").symlink_to("../outside/f.py")
     Path("a.py").chmod(0o751)
