@@ -61,7 +61,7 @@ class Generator:
     @functools.cached_property
     def _source(self) -> Any:
         """Made on the first draw, since numpy.random is slow to import."""
-        bits = np.random.MT19937(0)
+        bits: Any = np.random.MT19937(0)
         bits.state = np.random.RandomState(self._seed % 2**32).get_state(legacy=False)
         return np.random.Generator(bits)
 

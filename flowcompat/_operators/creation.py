@@ -280,7 +280,7 @@ def computed(shape: Shape, options: tuple[dtypes.dtype, Backend, bool], values: 
 def _progression(start: Any, step: Any, count: int, dtype: dtypes.dtype) -> Array:
     if dtype.category <= dtypes.INTEGRAL:
         start, step = int(start), int(step)
-        return np.arange(start, start + count * step, step, np.int64) if step else np.full(count, start)
+        return np.arange(start, start + count * step, step, dtype=np.int64) if step else np.full(count, start)
     return np.arange(count, dtype=np.float64) * step + start
 
 

@@ -20,8 +20,8 @@ from flowcompat._core.view import Geometry, view_op
 from flowcompat._operators.addressing import add_at, addressed_shape, outlier, read_at, write_at
 from flowcompat._operators.construction import tensor_from
 from flowcompat._operators.creation import checked_scalar
-from flowcompat._operators.reshaping import unsqueezed
-from flowcompat._operators.views import OPEN_END, embedded, selected, slice_along, sliced
+from flowcompat._operators.reshaping import unsqueeze, unsqueezed
+from flowcompat._operators.views import OPEN_END, embedded, select, selected, slice_along, sliced
 
 # A key is a basic index in a form that can be hashed: integers, None, ..., and (start, stop, step) for each slice.
 Key = tuple[Any, ...]
@@ -29,6 +29,7 @@ _WHOLE = (None, None, None)
 _BOUNDS = {int, type(None)}
 _MASKS = (dtypes.bool_, dtypes.uint8)
 _MOST_DIMS = 32  # a longer list is never taken for a tuple of indices
+_RECORDED: dict[Any, Any] = {unsqueezed: unsqueeze, selected: select, sliced: slice_along}
 _INVALID = "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices"
 
 
@@ -95,7 +96,7 @@ def _basic(input: Tensor, key: Key) -> Tensor:
         return _view_by_key(input, key)
     view = input
     for rule, *arguments in _steps(input._array.shape, key):
-        view = {unsqueezed: Tensor.unsqueeze, selected: Tensor.select, sliced: slice_along}[rule](view, *arguments)
+        view = _RECORDED[rule](view, *arguments)
     return input.as_subclass(Tensor) if view is input else view
 
 

@@ -191,7 +191,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 def _at_least(rank: int, tensors: Sequence[Any]) -> Any:
-    def raised(tensor: Tensor) -> Tensor:
+    def raised(tensor: Any) -> Tensor:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"atleast_{rank}d(): expected Tensors, but got {type(tensor).__name__}")
         while tensor.ndim < rank:

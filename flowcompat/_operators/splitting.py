@@ -119,7 +119,7 @@ def tensor_split(
     indices: Sequence[int] | None = None,
 ) -> Pieces:
     """Views of a number of nearly equal pieces, or of the pieces between the given positions."""
-    given = [each for each in (tensor_indices_or_sections, sections, indices) if each is not None]
+    given: list[Any] = [each for each in (tensor_indices_or_sections, sections, indices) if each is not None]
     if len(given) != 1:
         raise TypeError("tensor_split() takes either a number of sections or indices")
     cuts, length = given[0], _length("tensor_split", input._array.shape, dim)

@@ -81,7 +81,7 @@ MISTAKES = [
     Case("multinomial", T(values=[1.0, 1.0]), 3),
     Case(lambda e: e.ones(2, requires_grad=True).normal_(), why="a leaf"),
     Case(lambda e: e.ones(1).expand(3).uniform_(), why="overlap"),
-    Case(lambda e: e.set_rng_state(e.zeros(5056, dtype=e.uint8)), why="a damaged state"),
+    Case(lambda e: e.set_rng_state(e.zeros(5056, dtype=e.uint8, device="cpu")), why="a damaged state"),
 ]
 
 
