@@ -221,11 +221,6 @@ def _without_leading_ones(values: Tensor, rank: int) -> Tensor:
 
 
 def _put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> None:
-    if values.dtype is not input.dtype:
-        raise RuntimeError(
-            "Index put requires the source and destination dtypes match, "
-            f"got {input.dtype.label} for the destination and {values.dtype.label} for the source."
-        )
     *skipped, last = indices
     one_mask = last is not None and last.dtype is dtypes.bool_ and all(each is None for each in skipped)
     if last is not None and one_mask and values.numel() == 1 and not accumulate:
@@ -233,6 +228,11 @@ def _put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumu
         mask = last.to(input.device)[(..., *[None] * (input.ndim - len(skipped) - last.ndim))]
         input.masked_fill_(mask, values.reshape(()))
         return
+    if values.dtype is not input.dtype:
+        raise RuntimeError(
+            "Index put requires the source and destination dtypes match, "
+            f"got {input.dtype.label} for the destination and {values.dtype.label} for the source."
+        )
     if input.is_meta and any(each is not None and each.dtype in _MASKS for each in indices):
         return  # neither places to find nor values to change
     view, start, tensors = _address(input, indices)
@@ -254,7 +254,7 @@ def __setitem__(input: Tensor, index: Any, value: Any) -> None:
     view, indices = _divided(input, index) if key is None else (_basic(input, key), [])
     if indices:
         values = value if isinstance(value, Tensor) else from_host(checked_scalar(value, input.dtype))
-        _put(view, indices, values if values.ndim else values.to(input.dtype), accumulate=False)
+        _put(view, indices, values, accumulate=False)
     elif isinstance(value, Tensor):
         value = _without_leading_ones(value, view._array.ndim)
         view.copy_(value if value._array.shape == view._array.shape else value.expand_as(view))

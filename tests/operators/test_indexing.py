@@ -59,7 +59,7 @@ CASES = [
     Case(put, T(3, 4, 2), MASK, T()),
     Case(put, T(3, 4, 2), MASK, T(2)),
     Case(put, T(3, 4), MASK, T(dtype="float64")),
-    Case(put, T(3, 4), [0, 2], T(dtype="int64")),
+    Case(put, T(3, 4), [0, 2], T(dtype="int64"), raises=RuntimeError),
     Case(put, T(3, 4), (ALL, [3, 0]), T(3, 2)),
     Case(put, T(3, 4, 5), ([0, 2], ALL, [1, 1]), T(2, 4)),
     Case(put, T(3, 4), False, 1),
