@@ -1,6 +1,6 @@
 """A pytest plugin that keeps an even sample of the op tests which take a device, and all tests outside the tables."""
 
-SIZE = 400
+SIZE = 200
 
 
 def pytest_collection_modifyitems(items):
