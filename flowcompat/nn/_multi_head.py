@@ -141,8 +141,8 @@ def multi_head_attention_forward(
     mask = combine_masks(attn_mask, padding, (batch, num_heads, q.shape[2], given_keys))
 
     if bias_k is not None and bias_v is not None:
-        k = flow.cat([k, split_heads(bias_k, 1).expand(batch, -1, -1, -1)], 2)
-        v = flow.cat([v, split_heads(bias_v, 1).expand(batch, -1, -1, -1)], 2)
+        k = flow.cat([k, bias_k.reshape(1, num_heads, 1, -1).expand(batch, -1, -1, -1)], 2)
+        v = flow.cat([v, bias_v.reshape(1, num_heads, 1, -1).expand(batch, -1, -1, -1)], 2)
     if add_zero_attn:
         k, v = F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))
     if mask is not None and k.shape[2] > given_keys:
