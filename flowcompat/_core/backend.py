@@ -23,14 +23,14 @@ QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
 _read_pointer = ctypes.c_void_p.from_address
-_DATA_FIELD = object.__basicsize__
+DATA_FIELD = object.__basicsize__
 
 
 def host_address(array: Array) -> int:
     """`array.ctypes.data` at a fifth of its cost: numpy's C ABI puts the data pointer right after the object header."""
     if type(array) is not np.ndarray:
         return array.ctypes.data
-    return _read_pointer(id(array) + _DATA_FIELD).value or 0
+    return _read_pointer(id(array) + DATA_FIELD).value or 0
 
 
 class OutOfMemoryError(RuntimeError):
@@ -67,9 +67,8 @@ class Backend:
     def empty(self, shape: Shape, array_type: Any) -> Array:
         return np.empty(shape, array_type)
 
-    def window(self, memory: Array, shape: Shape, array_type: Any, offset: int, strides: Shape) -> Array:
-        """An array over bytes that `empty` made. Offset and strides count bytes, and the caller has checked them."""
-        return np.ndarray(shape, array_type, memory, offset, strides)
+    # `(shape, array type, memory, offset, strides)`: an array over a contiguous one. The last two count bytes.
+    window: Any = staticmethod(np.ndarray)
 
     def bytes_of(self, array: Array) -> Array:
         """The memory of a contiguous array, as flat bytes."""
@@ -95,7 +94,7 @@ class MetaBackend(Backend):
     def empty(self, shape: Shape, array_type: Any) -> Array:
         return np.ndarray(shape, array_type, self._element, 0, (0,) * len(shape))
 
-    def window(self, memory: Array, shape: Shape, array_type: Any, offset: int, strides: Shape) -> Array:
+    def window(self, shape: Shape, array_type: Any, memory: Array, offset: int, strides: Shape) -> Array:
         return self.empty(shape, array_type)
 
     def bytes_of(self, array: Array) -> Array:

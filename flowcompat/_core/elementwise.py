@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowcompat._core import dtypes, geometry
 from flowcompat._core.autograd.derivative import Derivative, Rules
-from flowcompat._core.autograd.graph import any_requires_grad
-from flowcompat._core.backend import CPU, META, QUIET, Backend, Kind, Shape
+from flowcompat._core.autograd.graph import any_requires_grad, requires_grad
+from flowcompat._core.backend import CPU, META, QUIET, Backend, Shape
 from flowcompat._core.dispatch import export, inplace_form, overriders, public
+from flowcompat._core.form import Form, Memo, form_of
 from flowcompat._core.mutation import cast, check_fits, check_writable, note_write, rebase
 from flowcompat._core.primitive import array_for, common_backend
 from flowcompat._core.state import interception, policy, state
-from flowcompat._core.tensor import Tensor, allocate, wrap
+from flowcompat._core.tensor import Tensor, allocate_as, wrap
 
 Function = Callable[..., Any]
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -69,23 +69,16 @@ def result_strides(shape: Shape, operands: Sequence[Any]) -> Shape | None:
     return None
 
 
-class Plan:
-    """All that follows from the dtypes, devices and layouts of a call's operands, worked out once."""
+class Plan(NamedTuple):
+    """All that follows from the forms of a call's operands."""
 
-    __slots__ = ("backend", "common", "direct", "dtype", "kind", "shape", "size", "strides")
-    backend: Backend
-    shape: Shape
-    strides: Shape | None
+    result: Form
     common: dtypes.dtype  # to compute in
-    dtype: dtypes.dtype  # of the result
-    size: int
     direct: Function | None  # a ufunc that gives the result from the operands as they are
-    kind: Kind | None  # of the result, if numpy can also be left to allocate it
 
 
 # The Python numbers that numpy, like torch, converts to the dtype of an array beside them.
 _WEAK = {dtypes.float32: (int, float), dtypes.float64: (int, float), dtypes.int64: (int,), dtypes.int32: (int,)}
-_MOST_PLANS = 1024  # for each op
 
 
 class Elementwise:
@@ -114,30 +107,21 @@ class Elementwise:
         self.derivative = None if grads is None else Derivative(node, operands, grads)
         self.bool_error = ""  # if set, no operand may be boolean even where promotion would widen it
         self.takes_out = False  # whether a kernel that is no ufunc can be called like one
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans = Memo()
+        self.quick = Memo()  # those that numpy can run in one call, allocation included
 
-    def _planned(self, operands: Sequence[Any]) -> tuple[Plan, list[Any]]:
-        """The plan, and the operands as arrays and numbers."""
-        parts: list[Any] = [dtypes.default]
-        values = []
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                kind, array = operand._kind, operand._array
-                parts += kind, array.shape, kind.contiguous or operand._strides
-                values.append(array)
-            else:
-                parts.append(type(operand))
-                values.append(operand)
-        key = tuple(parts)
+    def _plan(self, operands: Sequence[Any]) -> Plan:
+        forms = tuple([(x._form or x._find_form()) if isinstance(x, Tensor) else type(x) for x in operands])
+        key = forms, dtypes.default
         plan = self._plans.get(key)
         if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            plan = self._plans[key] = self._make_plan(operands)
-        return plan, values
+            plan = self._plans.keep(key, self._make_plan(operands))
+            if plan.direct is not None and plan.result.is_plain:
+                self.quick.keep(forms, plan)
+        return plan
 
     def _make_plan(self, operands: Sequence[Any]) -> Plan:
-        plan, promoted = Plan(), operands[self.masks :]
+        promoted = operands[self.masks :]
         common = result_type(*promoted)
         if self.promote is Promote.TO_FLOAT and common.category < dtypes.FLOATING:
             common = dtypes.default
@@ -147,18 +131,16 @@ class Elementwise:
             raise NotImplementedError(self.bool_error)
         dtype = {Promote.TO_BOOL: dtypes.bool_, Promote.TO_REAL: common.to_real()}.get(self.promote, common)
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-        plan.shape = geometry.broadcast_shapes(*[tensor._array.shape for tensor in tensors])
-        plan.backend, plan.common, plan.dtype = common_backend(self.name, operands), common, dtype
-        plan.size, plan.strides = math.prod(plan.shape), result_strides(plan.shape, operands)
-        plan.direct = plan.kind = None
-        as_they_are = all(
-            x.dtype is common if isinstance(x, Tensor) else type(x) in _WEAK.get(common, ()) for x in promoted
-        )
-        if as_they_are and tensors and plan.backend is CPU and common.opmath is common and not self.masks:
+        shape = geometry.broadcast_shapes(*[tensor._array.shape for tensor in tensors])
+        backend = common_backend(self.name, operands)
+        result = form_of(backend, dtype, shape, result_strides(shape, operands))
+        weak = _WEAK.get(common, ())
+        as_they_are = all(x.dtype is common if isinstance(x, Tensor) else type(x) in weak for x in promoted)
+        if as_they_are and tensors and backend is CPU and common.opmath is common and not self.masks:
             kernel, loop = self.kernel(np), (*[common.numpy] * len(operands), dtype.numpy)
             if self.takes_out or (isinstance(kernel, np.ufunc) and kernel.resolve_dtypes((*loop[:-1], None)) == loop):
-                plan.direct, plan.kind = kernel, CPU.kinds[dtype] if plan.strides is None else None
-        return plan
+                return Plan(result, common, kernel)
+        return Plan(result, common, None)
 
     def _begin(self, operands: Sequence[Any], common: dtypes.dtype, overwritten: Tensor | None = None) -> Any:
         """Gradient rules get tensors only, so they need no case for numbers."""
@@ -168,16 +150,9 @@ class Elementwise:
         return self.derivative.begin(tensors, overwritten)
 
     def __call__(self, *operands: Any) -> Tensor:
-        plan, values = self._planned(operands)
-        result = None
-        if plan.kind is not None and plan.size < policy.elementwise:
-            try:  # noqa: SIM105
-                result = wrap(QUIET.copy().run(plan.direct, *values, out=...), plan.kind)  # type: ignore[arg-type]
-            except OverflowError:
-                pass  # a number that does not fit, which the reference wraps
-        if result is None:
-            result = allocate(plan.shape, plan.dtype, plan.backend, plan.strides)
-            self._fill(result, plan, operands, values)
+        plan = self._plan(operands)
+        result = allocate_as(plan.result)
+        self._fill(result, plan, operands)
         if state.grad and self.derivative is not None and any_requires_grad(operands):
             node = self._begin(operands, plan.common)
             if node is not None:
@@ -189,10 +164,10 @@ class Elementwise:
         target = operands[0]
         if not isinstance(target, Tensor):
             raise TypeError(f"{self.name}_(): argument 'input' must be Tensor, not {type(target).__name__}")
-        plan, values = self._planned(operands)
-        backend = plan.backend
-        if plan.dtype is not target._kind.dtype or plan.shape != target._array.shape:
-            check_fits(target, plan.shape, plan.dtype)
+        plan = self._plan(operands)
+        backend = plan.result.kind.backend
+        if plan.result is not target._form:
+            check_fits(target, plan.result.shape, plan.result.dtype)
         if backend is not target._kind.backend and backend is not META:
             raise RuntimeError(f"{self.name}_: cannot write values on {backend.device} into a {target.device} tensor")
         recorded = state.grad and any_requires_grad(operands)
@@ -201,25 +176,27 @@ class Elementwise:
             return target.copy_(self(*operands))
         node = self._begin(operands, plan.common, target) if recorded else None
         if backend is not META:
-            self._fill(target, plan, operands, values)
+            self._fill(target, plan, operands)
         note_write(target)
         if node is not None:
             node.finish(target, attach=False)
             rebase(target, node)
         return target
 
-    def _fill(self, out: Tensor, plan: Plan, operands: Sequence[Any], values: Sequence[Any]) -> None:
-        backend = plan.backend
-        if plan.size >= policy.elementwise:
+    def _fill(self, out: Tensor, plan: Plan, operands: Sequence[Any]) -> None:
+        form, common, direct = plan
+        backend = form.kind.backend
+        if form.numel >= policy.elementwise:
             tuned = backend.tuned.get("elementwise")
-            if tuned is not None and tuned(self, out, operands, plan.common) is not None:
+            if tuned is not None and tuned(self, out, operands, common) is not None:
                 return
-        if plan.direct is not None and out._kind.dtype is plan.dtype:
+        if direct is not None and out._kind.dtype is form.kind.dtype:
             try:
-                return QUIET.copy().run(plan.direct, *values, out=out._array)
+                QUIET.copy().run(direct, *[x._array if isinstance(x, Tensor) else x for x in operands], out=out._array)
+                return
             except OverflowError:
-                pass
-        backend.run(self._reference, backend, out, operands, plan.common)
+                pass  # a number that does not fit, which the reference wraps
+        backend.run(self._reference, backend, out, operands, common)
 
     def _reference(self, backend: Backend, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> None:
         # A comparison is made in the common dtype itself: `half == 0.1` rounds 0.1 to half first.
@@ -258,7 +235,7 @@ def unary(
 ) -> Function:
     """Define an elementwise op of `input`, with its function, method, in-place, `out=` and operator forms."""
     op = Elementwise(name, ["input"], kernel, **record)
-    call = op.__call__
+    quick = op.quick
 
     def general(input: Tensor) -> Tensor:
         if not isinstance(input, Tensor):
@@ -266,7 +243,12 @@ def unary(
         return op(input)
 
     def form(input: Tensor, **options: Any) -> Tensor:
-        return call(input) if isinstance(input, Tensor) and not (options or _holds) else slow(input, **options)
+        if options or _holds or not isinstance(input, Tensor):
+            return slow(input, **options)
+        plan = quick.get((input._form,))
+        if plan is None or plan[0].numel >= policy.elementwise or (state.grad and requires_grad(input)):
+            return op(input)
+        return wrap(QUIET.copy().run(plan[2], input._array, out=...), plan[0].kind, plan[0])
 
     slow = public(general, name, form)
     form.__doc__ = f"Apply `{name}` to each element."
@@ -297,7 +279,7 @@ def binary(
     A call with any more arguments (`alpha=`, `rounding_mode=`) or other keywords goes to the composite `variant`.
     """
     op = Elementwise(name, ["input", "other"], kernel, **record)
-    call = op.__call__
+    quick = op.quick
 
     def plain(input: Any, other: Any) -> Tensor:
         return op(input, other)
@@ -310,14 +292,27 @@ def binary(
             return usual
         return functools.wraps(unusual)(lambda *a, **k: unusual(*a, **k) if k or len(a) != 2 else usual(*a))
 
+    def apply(input: Tensor, other: Any) -> Any:
+        """The operator. Small operands that were seen before go straight to numpy."""
+        if isinstance(other, Tensor):
+            plan, right, second = quick.get((input._form, other._form)), other._array, other
+        else:
+            plan, right, second = quick.get((input._form, type(other))), other, input
+        if plan is not None and not _holds:
+            result, _, direct = plan
+            plain = not (input._requires_grad or second._requires_grad) and input._base is second._base is None
+            if result.numel < policy.elementwise and (plain or not (state.grad and any_requires_grad((input, other)))):
+                try:
+                    return wrap(QUIET.copy().run(direct, input._array, right, out=...), result.kind, result)
+                except OverflowError:
+                    pass
+        if isinstance(other, _OPERANDS) and not _holds:
+            return op(input, other)
+        return slow(input, other) if _is_operand(other) else NotImplemented
+
     def form(*args: Any, **options: Any) -> Tensor:
-        if (
-            len(args) == 2
-            and not (options or _holds)
-            and isinstance(args[0], Tensor)
-            and isinstance(args[1], _OPERANDS)
-        ):
-            return call(*args)
+        if len(args) == 2 and not options and isinstance(args[0], Tensor) and isinstance(args[1], _OPERANDS):
+            return apply(args[0], args[1])
         return slow(*args, **options)
 
     slow = public(choosing(plain, variant), name, form)
@@ -326,7 +321,7 @@ def binary(
     changing = _export_inplace(choosing(plain_inplace, variant and inplace_form(variant)), [name, *aliases], inplace)
     form.op = op  # type: ignore[attr-defined]
     if operator:
-        _export_operators(operator, call, slow, changing)
+        _export_operators(operator, op, apply, slow, changing)
     return form
 
 
@@ -334,15 +329,10 @@ def _is_operand(value: Any) -> bool:
     return isinstance(value, _OPERANDS) or bool(overriders([value]) and not isinstance(value, (list, tuple)))
 
 
-def _export_operators(operator: str, call: Function, slow: Function, changing: Function) -> None:
-    def forward(self: Tensor, other: Any) -> Any:
-        if isinstance(other, _OPERANDS) and not _holds:
-            return call(self, other)
-        return slow(self, other) if _is_operand(other) else NotImplemented
-
+def _export_operators(operator: str, op: Elementwise, forward: Function, slow: Function, changing: Function) -> None:
     def reflected(self: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERANDS) and not _holds:
-            return call(other, self)
+            return op(other, self)
         return slow(other, self) if _is_operand(other) else NotImplemented
 
     def augmented(self: Tensor, other: Any) -> Any:

@@ -64,7 +64,10 @@ def integers(given: Sequence[Any]) -> Shape:
     """The `*sizes` of a call, which are either the integers themselves or one sequence of them."""
     if len(given) == 1 and isinstance(given[0], (tuple, list)):
         given = given[0]
-    return tuple(map(operator.index, given))
+    for size in given:
+        if type(size) is not int:
+            return tuple(map(operator.index, given))
+    return tuple(given)
 
 
 @remembered

@@ -65,7 +65,11 @@ def converted(source: Tensor, dtype: dtypes.dtype, backend: Backend, strides: Sh
 def check_writable(tensor: Tensor, recorded: bool) -> None:
     """Raise if `tensor` may not be changed in place. `recorded` says whether autograd follows this write."""
     if tensor._storage is not None:
-        if 0 in tensor._strides and any(n > 1 and not step for n, step in zip(*tensor._layout())) and tensor.numel():
+        if (
+            not tensor._kind.contiguous
+            and any(n > 1 and not step for n, step in zip(*tensor._layout()))
+            and tensor.numel()
+        ):
             raise RuntimeError(
                 "unsupported operation: more than one element of the written-to tensor refers to a single memory "
                 "location. Please clone() the tensor before performing the operation."

@@ -6,15 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core import dtypes, geometry
 from flowcompat._core.autograd.derivative import Derivative, Rules, parameters_of
 from flowcompat._core.autograd.engine import BackwardPass
 from flowcompat._core.autograd.graph import any_requires_grad, edge_of
-from flowcompat._core.backend import CPU, META, Array, Backend, Shape
+from flowcompat._core.backend import CPU, META, QUIET, Array, Backend, Shape
 from flowcompat._core.device import contiguous_format
+from flowcompat._core.form import Form, Memo, form_of
 from flowcompat._core.mutation import assign, cast, check_writable, converted, note_write, rebase
 from flowcompat._core.state import policy, setting, state
-from flowcompat._core.tensor import Tensor, alias, allocate, wrap
+from flowcompat._core.tensor import Tensor, alias, allocate, allocate_as, wrap
 
 Function = Callable[..., Any]
 
@@ -22,11 +25,12 @@ Function = Callable[..., Any]
 class Spec:
     """What a result will be. `shape` is None if that depends on the data; `strides` is None for contiguous."""
 
-    __slots__ = ("dtype", "shape", "strides")
+    __slots__ = ("dtype", "form", "shape", "strides")
 
     def __init__(self, shape: Any, dtype: dtypes.dtype, strides: Shape | None = None) -> None:
         self.shape: Any = None if shape is None else tuple(shape)
         self.dtype, self.strides = dtype, strides
+        self.form: Form | None = None  # set on a spec that is kept
 
     def formatted_like(self, *tensors: Tensor) -> Spec:
         """Channels-last, if any of `tensors` is."""
@@ -38,13 +42,18 @@ class Spec:
         return self
 
     def allocate(self, backend: Backend) -> Tensor:
-        return allocate(self.shape, self.dtype, backend, self.strides)
+        return allocate_as(self.form) if self.form else allocate(self.shape, self.dtype, backend, self.strides)
 
 
 def like(input: Tensor, *rest: Any) -> Spec:
     """The rule of an op whose result has the shape, dtype and dimension order of its first argument."""
     strides = None if input._storage is None else geometry.preserved_strides(*input._layout())
     return Spec(input._array.shape, input._kind.dtype, strides)
+
+
+def different_devices(name: str, one: Backend, other: Backend) -> RuntimeError:
+    found = f"found at least two devices, {one.device} and {other.device}"
+    return RuntimeError(f"{name}: Expected all tensors to be on the same device, but {found}!")
 
 
 def common_backend(name: str, args: Sequence[Any]) -> Backend:
@@ -55,10 +64,7 @@ def common_backend(name: str, args: Sequence[Any]) -> Backend:
             backend = arg._kind.backend
             if backend is not found and (backend is not CPU or arg._array.ndim):
                 if found is not None:
-                    raise RuntimeError(
-                        f"{name}: Expected all tensors to be on the same device, but found at least two devices, "
-                        f"{found.device} and {backend.device}!"
-                    )
+                    raise different_devices(name, found, backend)
                 found = backend
     return found or CPU
 
@@ -93,12 +99,12 @@ class Primitive:
             if any(each.shape is None for each in specs):
                 raise NotImplementedError(f"{self.name}: the result's shape depends on data, which meta tensors lack")
             return spec.allocate(META) if type(spec) is Spec else tuple(each.allocate(META) for each in specs)
+        result = self._tuned(backend, spec, args)
+        return backend.run(self._reference, backend, spec, args) if result is None else result
+
+    def _tuned(self, backend: Backend, spec: Any, args: Sequence[Any]) -> Any:
         tuned = backend.tuned.get(self.name)
-        if tuned is not None and policy.name != "reference":
-            result = tuned(spec, *args)
-            if result is not None:
-                return result
-        return backend.run(self._reference, backend, spec, args)
+        return None if tuned is None or policy.name == "reference" else tuned(spec, *args)
 
     def _arrays(self, backend: Backend, args: Sequence[Any]) -> list[Any]:
         return [
@@ -139,6 +145,47 @@ class Primitive:
         return result
 
 
+class Frequent(Primitive):
+    """A primitive whose rule runs once for each set of forms. Its other arguments are hashable.
+
+    The rule gives one Spec, from forms and arguments alone, and the kernel never returns an input or a view of one.
+    """
+
+    def __init__(self, *record: Any) -> None:
+        super().__init__(*record)
+        self._plans = Memo()
+
+    def _plan(self, args: Sequence[Any]) -> tuple[Backend, Spec, bool]:
+        """The last says whether numpy can take the arrays as they are, and gives the result in its final form."""
+        backend, spec = common_backend(self.name, args), self.rule(*args)
+        spec.form = form_of(backend, spec.dtype, spec.shape, spec.strides)
+        narrow = any(arg.dtype.opmath is not arg.dtype for arg in args if isinstance(arg, Tensor))
+        return backend, spec, backend is CPU and spec.form.is_plain and not narrow
+
+    def __call__(self, *args: Any) -> Any:
+        forms, arrays, tracked = [], [], False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                forms.append(arg._form or arg._find_form())
+                arrays.append(arg._array)
+                tracked = tracked or arg._requires_grad or arg._base is not None
+            else:
+                forms.append(arg)
+                arrays.append(arg)
+        key = tuple(forms)
+        backend, spec, direct = self._plans.get(key) or self._plans.keep(key, self._plan(args))
+        node = self.derivative.begin(args) if tracked and state.grad and self.derivative else None
+        if not direct:
+            result = self.compute(backend, spec, args)
+        elif (result := self._tuned(backend, spec, args)) is None:
+            array = QUIET.copy().run(self.kernel, np, *arrays)
+            exact = type(array) is np.ndarray and array.dtype is spec.dtype.numpy and array.flags.c_contiguous
+            result = wrap(array, spec.form.kind, spec.form) if exact else CPU.run(self._adopt, array, spec, CPU, ())
+        if node is not None:
+            node.finish(result)
+        return result
+
+
 class Writer(Primitive):
     """A primitive whose kernel changes its first array. Calling it changes a copy; `inplace` does not."""
 
@@ -175,14 +222,14 @@ class Writer(Primitive):
 
 
 def primitive(
-    rule: Function, node: str = "", grads: Rules | None = None, *, widen: bool = False
+    rule: Function, node: str = "", grads: Rules | None = None, *, widen: bool = False, frequent: bool = False
 ) -> Callable[[Function], Primitive]:
     """Make an op of a kernel `(xp, *arguments)`, which gets arrays where the op gets tensors.
 
     `rule(*arguments)` raises on bad input, and returns a Spec or a tuple of them. With `widen`, half-precision
-    arrays reach the kernel as float32. The result is converted and laid out as the rule says.
+    arrays reach the kernel as float32. The result is converted and laid out as the rule says. See `Frequent` for `frequent`.
     """
-    return lambda kernel: Primitive(kernel, rule, node, grads, widen)
+    return lambda kernel: (Frequent if frequent else Primitive)(kernel, rule, node, grads, widen)
 
 
 def writer(

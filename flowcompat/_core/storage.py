@@ -15,13 +15,15 @@ import numpy as np
 from flowcompat._core.backend import CPU, META, Array, Backend, backend_of
 from flowcompat._core.device import device
 
+_BYTE = np.dtype(np.uint8)
+
 
 class UntypedStorage:
     """A block of bytes on one device, shared by a tensor and its views."""
 
-    __slots__ = ("__weakref__", "_backend", "_bytes", "_exports", "_parent", "_resizable", "_writes", "shared")
+    __slots__ = ("__weakref__", "_backend", "_exports", "_memory", "_parent", "_resizable", "_writes", "shared")
     _backend: Backend
-    _bytes: Array
+    _memory: Array  # contiguous, of any shape and type
     _writes: int  # how often we wrote to it: what is derived from it and kept is keyed on this
     _exports: set[Any] | None  # weak references to whatever can write to it unseen
     _parent: UntypedStorage | None  # what it was sliced from, which then keeps both counts
@@ -31,13 +33,13 @@ class UntypedStorage:
     def __new__(cls, source: Any = 0, *, device: Any = None) -> UntypedStorage:
         backend = backend_of(device)
         if isinstance(source, (int, np.integer)):
-            return cls.adopt(backend.empty((int(source),), np.uint8), backend)
+            return cls.adopt(backend.empty((int(source),), _BYTE), backend)
         return cls.adopt(backend.upload(np.array(list(source), np.uint8)), backend)
 
     @classmethod
     def adopt(cls, memory: Array, backend: Backend) -> UntypedStorage:
         self = object.__new__(cls)
-        self._bytes, self._backend, self._resizable = memory, backend, True
+        self._memory, self._backend, self._resizable = memory, backend, True
         self._writes = 0
         self._exports = self._parent = self.shared = None
         return self
@@ -69,6 +71,10 @@ class UntypedStorage:
         return cls.over(np.frombuffer(mapping, np.uint8), foreign=shared)
 
     @property
+    def _bytes(self) -> Array:
+        return self._backend.bytes_of(self._memory)
+
+    @property
     def device(self) -> device:
         return self._backend.device
 
@@ -81,7 +87,7 @@ class UntypedStorage:
         return id(self)
 
     def nbytes(self) -> int:
-        return self._bytes.size
+        return self._memory.nbytes
 
     size = __len__ = nbytes
 
@@ -89,7 +95,7 @@ class UntypedStorage:
         return 1
 
     def data_ptr(self) -> int:
-        return self._backend.address(self._bytes) if self._bytes.size else 0
+        return self._backend.address(self._memory) if self._memory.size else 0
 
     def untyped(self) -> UntypedStorage:
         return self
@@ -176,14 +182,14 @@ class UntypedStorage:
         if size != self.nbytes():
             if not self._resizable:
                 raise RuntimeError("Trying to resize storage that is not resizable")
-            self.move_to(self._backend.empty((size,), np.uint8), resizable=True)
+            self.move_to(self._backend.empty((size,), _BYTE), resizable=True)
         return self
 
     def move_to(self, memory: Array, resizable: bool = False) -> None:
         """Carry the contents over to `memory`, and every tensor that uses them too."""
         kept = min(memory.size, self.nbytes())
         self._backend.run(operator.setitem, memory, slice(kept), self._bytes[:kept])
-        self._bytes, self._resizable, self._parent = memory, resizable, None
+        self._memory, self._resizable, self._parent = memory, resizable, None
         self._writes += 1
         if not resizable:
             self.note_export()

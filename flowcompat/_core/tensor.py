@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,23 +10,25 @@ import numpy as np
 from flowcompat._core import dtypes, geometry
 from flowcompat._core.backend import CPU, META, Array, Backend, Kind, Shape
 from flowcompat._core.device import contiguous_format, device, layout, memory_format, preserve_format, strided
-from flowcompat._core.geometry import Size, contiguous_strides, wrap_dim
+from flowcompat._core.form import Form, form_of
+from flowcompat._core.geometry import Size, wrap_dim
 from flowcompat._core.state import interception
 from flowcompat._core.storage import UntypedStorage
 
-_new, _new_tuple = object.__new__, tuple.__new__
+_new = object.__new__
 
 
 class Tensor:
     """A strided, typed window on a storage, with its place in the autograd graph."""
 
     __slots__ = (
-        *("_array", "_kind", "_storage", "_offset", "_strides"),
+        *("_array", "_kind", "_form", "_storage", "_offset", "_strides"),
         *("_base", "_counter", "_requires_grad", "_autograd"),
         *("__dict__", "__weakref__"),
     )
     _array: Array  # the elements, as the device's array module sees them
     _kind: Kind
+    _form: Form | None  # read it as `_form or _find_form()`
     # A fresh result is contiguous and owns its array. It gets these three only once something asks (`_settle`).
     _storage: UntypedStorage | None
     _offset: int
@@ -41,15 +44,19 @@ class Tensor:
     def _settle(self) -> UntypedStorage:
         storage = self._storage
         if storage is None:
-            backend = self._kind.backend
-            self._offset, self._strides = 0, contiguous_strides(self._array.shape)
-            storage = self._storage = UntypedStorage.adopt(backend.bytes_of(self._array), backend)
+            self._offset, self._strides = 0, (self._form or self._find_form()).strides
+            storage = self._storage = UntypedStorage.adopt(self._array, self._kind.backend)
         return storage
+
+    def _find_form(self) -> Form:
+        kind, strides = self._kind, None if self._storage is None else self._strides
+        form = self._form = form_of(kind.backend, kind.dtype, self._array.shape, strides)
+        return form
 
     def _layout(self) -> tuple[Shape, Shape]:
         """Shape and strides."""
-        shape = self._array.shape
-        return shape, contiguous_strides(shape) if self._storage is None else self._strides
+        form = self._form or self._find_form()
+        return form.shape, form.strides
 
     def _shared_counter(self) -> list[int]:
         counter = self._counter
@@ -68,11 +75,11 @@ class Tensor:
     def _take_data(self, source: Tensor) -> None:
         """Become a window on the same elements as `source`, keeping our own identity and history."""
         self._storage, self._array, self._kind = source._settle(), source._array, source._kind
-        self._offset, self._strides = source._offset, source._strides
+        self._offset, self._strides, self._form = source._offset, source._strides, source._form
 
     @property
     def shape(self) -> Size:
-        return _new_tuple(Size, self._array.shape)
+        return (self._form or self._find_form()).size
 
     @property
     def ndim(self) -> int:
@@ -103,10 +110,13 @@ class Tensor:
         return 0 if self._counter is None else self._counter[0]
 
     def size(self, dim: int | None = None) -> Any:
-        shape = self._array.shape
+        form = self._form or self._find_form()
         if dim is None:
-            return _new_tuple(Size, shape)
-        return shape[self._existing_dim(dim)]
+            return form.size
+        try:
+            return form.shape[dim + 0]
+        except (IndexError, TypeError):
+            return form.shape[self._existing_dim(dim)]
 
     def stride(self, dim: int | None = None) -> Any:
         strides = self._layout()[1]
@@ -202,21 +212,33 @@ class _Released:
         raise RuntimeError(f"the storage of this tensor of size {list(self.shape)} was resized and no longer holds it")
 
 
-def wrap(array: Array, kind: Kind) -> Tensor:
+def wrap(array: Array, kind: Kind, form: Form | None = None) -> Tensor:
     """A tensor that owns `array`, which is contiguous and which nobody else holds."""
     tensor = _new(Tensor)
-    tensor._array, tensor._kind, tensor._requires_grad = array, kind, False
+    tensor._array = array
+    tensor._kind = kind
+    tensor._form = form
+    tensor._requires_grad = False
     tensor._storage = tensor._base = tensor._counter = tensor._autograd = None
     return tensor
 
 
-def window(array: Array, kind: Kind, storage: UntypedStorage, offset: int, strides: Shape) -> Tensor:
-    """A tensor for an array that already lies in `storage` at this offset and with these strides."""
+def window(array: Array, form: Form, storage: UntypedStorage, offset: int) -> Tensor:
+    """A tensor for an array that already lies in `storage`, at this offset and in this form."""
     tensor = _new(Tensor)
-    tensor._array, tensor._kind, tensor._requires_grad = array, kind, False
-    tensor._storage, tensor._offset, tensor._strides = storage, offset, strides
+    tensor._array = array
+    tensor._kind = form.kind
+    tensor._form = form
+    tensor._storage = storage
+    tensor._offset = offset
+    tensor._strides = form.strides
+    tensor._requires_grad = False
     tensor._base = tensor._counter = tensor._autograd = None
     return tensor
+
+
+def forms(tensors: Sequence[Tensor]) -> tuple[Form, ...]:
+    return tuple([tensor._form or tensor._find_form() for tensor in tensors])
 
 
 def over_storage(storage: UntypedStorage, dtype: dtypes.dtype, shape: Shape, strides: Shape, offset: int) -> Tensor:
@@ -233,23 +255,32 @@ def over_storage(storage: UntypedStorage, dtype: dtypes.dtype, shape: Shape, str
             f"{itemsize} requiring a storage size of {(offset + reach) * itemsize} are out of bounds for storage "
             f"of size {storage.nbytes()}"
         )
-    steps = tuple([stride * itemsize for stride in strides])
-    array = backend.window(storage._bytes, shape, dtype.numpy, offset * itemsize if reach else 0, steps)
-    kind = backend.kinds[dtype]
-    return window(array, kind if geometry.has_format(shape, strides) else kind.strided, storage, offset, strides)
+    form = form_of(backend, dtype, tuple(shape), tuple(strides))
+    array = backend.window(form.shape, dtype.numpy, storage._memory, offset * itemsize if reach else 0, form.steps)
+    return window(array, form, storage, offset)
 
 
 def allocate(shape: Shape, dtype: dtypes.dtype, backend: Backend = CPU, strides: Shape | None = None) -> Tensor:
     """An uninitialised tensor, contiguous unless `strides` say otherwise."""
     if shape and min(shape) < 0:
         raise RuntimeError(f"Trying to create tensor with negative dimension {min(shape)}: {list(shape)}")
+    if strides is not None and (len(strides) != len(shape) or min(strides, default=0) < 0):
+        raise RuntimeError(f"the strides {list(strides)} are negative, or do not fit the size {list(shape)}")
+    return allocate_as(form_of(backend, dtype, tuple(shape), None if strides is None else tuple(strides)))
+
+
+def allocate_as(form: Form) -> Tensor:
+    kind = form.kind
+    backend, array_type = kind.backend, kind.dtype.numpy
     try:
-        if strides is None or strides == contiguous_strides(shape):
-            return wrap(backend.empty(shape, dtype.numpy), backend.kinds[dtype])
-        memory = backend.empty((max(geometry.extent(shape, strides), 0) * dtype.itemsize,), np.uint8)
+        if form.is_plain:
+            return wrap(backend.empty(form.shape, array_type), kind, form)
+        memory = backend.empty((geometry.extent(form.shape, form.strides),), array_type)
+        array = backend.window(form.shape, array_type, memory, 0, form.steps)
     except (MemoryError, ValueError, OverflowError) as error:
-        raise RuntimeError(f"can't allocate memory for a {dtype} tensor of size {list(shape)}: {error}") from error
-    return over_storage(UntypedStorage.adopt(memory, backend), dtype, shape, strides, 0)
+        size = list(form.shape)
+        raise RuntimeError(f"can't allocate memory for a {kind.dtype} tensor of size {size}: {error}") from error
+    return window(array, form, UntypedStorage.adopt(memory, backend), 0)
 
 
 def from_host(array: np.ndarray[Any, Any], backend: Backend = CPU) -> Tensor:
@@ -260,7 +291,7 @@ def from_host(array: np.ndarray[Any, Any], backend: Backend = CPU) -> Tensor:
 def alias(source: Tensor, cls: type[Tensor] = Tensor) -> Any:
     """The same elements and version counter, with no history: what `detach` gives, as an instance of `cls`."""
     storage = source._settle()
-    tensor = window(source._array, source._kind, storage, source._offset, source._strides)
+    tensor = window(source._array, source._form or source._find_form(), storage, source._offset)
     tensor._counter = source._shared_counter()
     return tensor if cls is Tensor else become(tensor, cls)
 

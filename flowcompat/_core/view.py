@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from flowcompat._core import dtypes, geometry
+from flowcompat._core import dtypes
 from flowcompat._core.autograd.derivative import Derivative, Rule, parameters_of
-from flowcompat._core.autograd.graph import history, requires_grad
-from flowcompat._core.backend import Kind, Shape
+from flowcompat._core.autograd.graph import History, history, requires_grad
+from flowcompat._core.backend import Shape
+from flowcompat._core.form import Form, Memo, form_of
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor, over_storage, window
 
@@ -21,24 +22,21 @@ ONE_OF_SEVERAL = (
 )
 
 
-def _link(view: Tensor, input: Tensor) -> Tensor:
-    base = input._base
-    view._base = input if base is None else base
-    view._counter = input._counter or input._shared_counter()
-    return view
-
-
-def _record(derivative: Derivative | None, result: Tensor | Sequence[Tensor], args: Sequence[Any]) -> None:
+def _record(derivative: Derivative, result: Tensor | tuple[Tensor, ...], input: Tensor, args: Sequence[Any]) -> None:
     """Give the views of a tensor that requires grad their history."""
-    node = derivative.begin(args) if derivative is not None and state.grad else None
-    inherited = args[0]._autograd.restriction if args[0]._autograd is not None else ""
+    node = derivative.begin((input, *args)) if state.grad else None
     if node is not None:
         node.finish(result)
-    for view in [result] if isinstance(result, Tensor) else result:
+    inherited = input._autograd.restriction if input._autograd is not None else ""
+    for view in result if isinstance(result, tuple) else (result,):
         if node is None:
-            view._requires_grad, history(view).restriction = True, MADE_WITHOUT_GRAD
+            view._requires_grad, view._autograd = True, _CutOff()
         elif inherited or view is not result:
             history(view).restriction = inherited or ONE_OF_SEVERAL
+
+
+class _CutOff(History):
+    restriction = MADE_WITHOUT_GRAD
 
 
 def view_op(node: str, grad: Rule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -51,26 +49,28 @@ def view_op(node: str, grad: Rule) -> Callable[[Callable[..., Any]], Callable[..
     def define(rule: Callable[..., Any]) -> Callable[..., Any]:
         derivative = Derivative(node, ["input", *parameters_of(rule)[2:]], {"input": grad})
 
-        @geometry.remembered
-        def plan(kind: Kind, shape: Shape, strides: Shape, args: tuple[Any, ...]) -> Any:
-            found = rule(shape, strides, *args)
-            if isinstance(found, list):
-                return [_prepare(kind, *each) for each in found]
-            return found and _prepare(kind, *found)
+        plans = Memo()
+
+        def plan(source: Form, args: tuple[Any, ...]) -> Any:
+            def prepared(shape: Shape, strides: Shape, shift: int) -> tuple[Form, int, int]:
+                form = form_of(source.kind.backend, source.dtype, tuple(shape), tuple(strides))
+                return form, shift, source.dtype.itemsize if form.numel else 0
+
+            found = rule(source.shape, source.strides, *args)
+            return [prepared(*each) for each in found] if isinstance(found, list) else found and prepared(*found)
 
         def op(input: Tensor, *args: Any) -> Any:
-            if input._storage is None:
-                input._settle()
-            planned = plan(input._kind, input._array.shape, input._strides, args)
+            key = input._form or input._find_form(), args
+            planned = plans.get(key) or plans.keep(key, plan(*key))
             result: Any
             if type(planned) is tuple:
-                result = _make(input, *planned)
+                result = _make(input, planned)
             elif planned is None:
                 return None
             else:
-                result = tuple([_make(input, *each) for each in planned])
+                result = tuple([_make(input, each) for each in planned])
             if input._requires_grad or (input._base is not None and input._base._requires_grad):
-                _record(derivative, result, (input, *args))
+                _record(derivative, result, input, args)
             return result
 
         op.__name__, op.rule = rule.__name__, rule  # type: ignore[attr-defined]
@@ -79,17 +79,17 @@ def view_op(node: str, grad: Rule) -> Callable[[Callable[..., Any]], Callable[..
     return define
 
 
-def _prepare(kind: Kind, shape: Shape, strides: Shape, shift: int) -> tuple[Any, ...]:
-    itemsize = kind.dtype.itemsize
-    kind = kind.dense if geometry.has_format(shape, strides) else kind.strided
-    return kind, shape, strides, shift, tuple([stride * itemsize for stride in strides]), 0 if 0 in shape else itemsize
-
-
-def _make(input: Tensor, kind: Kind, shape: Shape, strides: Shape, shift: int, steps: Shape, unit: int) -> Tensor:
-    storage: Any = input._storage
+def _make(input: Tensor, planned: tuple[Form, int, int]) -> Tensor:
+    form, shift, unit = planned
+    storage, base = input._storage, input._base
+    if storage is None:
+        storage = input._settle()
     offset = input._offset + shift
-    array = kind.backend.window(storage._bytes, shape, input._array.dtype, offset * unit, steps)
-    return _link(window(array, kind, storage, offset, strides), input)
+    array = form.kind.backend.window(form.shape, input._array.dtype, storage._memory, offset * unit, form.steps)
+    view = window(array, form, storage, offset)
+    view._base = input if base is None else base
+    view._counter = input._counter or input._shared_counter()
+    return view
 
 
 def free_view(
@@ -100,10 +100,9 @@ def free_view(
     `derivative` takes `(input, *args)`. Without one, the view is cut off from autograd.
     """
     view = over_storage(input._settle(), dtype, *where)
-    if derivative is None:
-        view._counter = input._shared_counter()
-        return view
-    _link(view, input)
-    if requires_grad(input):
-        _record(derivative, view, (input, *args))
+    view._counter = input._shared_counter()
+    if derivative is not None:
+        view._base = input if input._base is None else input._base
+        if requires_grad(input):
+            _record(derivative, view, input, args)
     return view

@@ -6,9 +6,10 @@ import math
 
 from flowcompat._core import dtypes
 from flowcompat._core.dispatch import EXPORTS, composite
-from flowcompat._core.geometry import broadcast_shapes
-from flowcompat._core.primitive import common_backend, fused
-from flowcompat._core.tensor import Tensor
+from flowcompat._core.form import Form
+from flowcompat._core.geometry import broadcast_shapes, remembered
+from flowcompat._core.primitive import different_devices, fused
+from flowcompat._core.tensor import Tensor, forms
 
 
 def _weights(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
@@ -34,8 +35,8 @@ def _step_by_step(
     return (weights @ value).to(dtype)
 
 
-def _shares_heads(tensor: Tensor, query: Tensor) -> bool:
-    return min(tensor.ndim, query.ndim) > 2 and 1 < tensor.shape[-3] < query.shape[-3]
+def _shares_heads(tensor: Tensor | Form, query: Tensor | Form) -> bool:
+    return min(len(tensor.shape), len(query.shape)) > 2 and 1 < tensor.shape[-3] < query.shape[-3]
 
 
 def _for_each_head(tensor: Tensor, query: Tensor) -> Tensor:
@@ -52,15 +53,18 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, i
     return EXPORTS[""]["empty_like"](query).copy_(result)  # so that putting the heads back together needs no copy
 
 
-def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool) -> None:
+@remembered
+def _check(query: Form, key: Form, value: Form, mask: Form | None, enable_gqa: bool) -> None:
     name = "scaled_dot_product_attention"
-    common_backend(name, (query, key, value, mask))
+    for other in (key, value, mask):
+        if other is not None and other.kind.backend is not query.kind.backend:
+            raise different_devices(name, query.kind.backend, other.kind.backend)
     if not query.dtype is key.dtype is value.dtype or not query.dtype.is_floating_point:
         raise RuntimeError(
             "Expected query, key, and value to have the same floating dtype, but got "
             f"query.dtype: {query.dtype} key.dtype: {key.dtype} and value.dtype: {value.dtype} instead."
         )
-    shapes = [each._array.shape for each in (query, key, value)]
+    shapes = [each.shape for each in (query, key, value)]
     if min(map(len, shapes)) < 2 or shapes[0][-1] != shapes[1][-1] or shapes[1][-2] != shapes[2][-2]:
         raise RuntimeError(
             f"{name}: query, key and value of sizes {', '.join(str(list(s)) for s in shapes)} do not fit"
@@ -79,7 +83,7 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enabl
                 f"but got attn_mask.dtype: {mask.dtype} and query.dtype: {query.dtype} instead."
             )
         scores = (*broadcast_shapes(*batches[:2]), shapes[0][-2], shapes[1][-2])
-        if broadcast_shapes(scores, mask._array.shape) != scores:
+        if broadcast_shapes(scores, mask.shape) != scores:
             raise RuntimeError(f"{name}: a mask of size {list(mask.shape)} does not fit scores of size {list(scores)}")
 
 
@@ -96,7 +100,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`. A boolean mask is True where a key may be seen."""
-    _check(query, key, value, attn_mask, enable_gqa)
+    _check(*forms([query, key, value]), None if attn_mask is None else forms([attn_mask])[0], bool(enable_gqa))
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
     if dropout_p:
         return _step_by_step(query, key, value, attn_mask, bool(is_causal), scale, dropout_p)

@@ -62,6 +62,7 @@ def _bias_grad(grad: Tensor) -> Tensor:
         "bias": _bias_grad,
     },
     widen=True,
+    frequent=True,
 )
 def _convolve(xp: Any, input: Array, weight: Array, bias: Array | None, size: Shape, how: Sliding) -> Array:
     result = xp.zeros((len(input), len(weight), *size), input.dtype)
@@ -84,6 +85,7 @@ def _transposed_rule(input: Tensor, weight: Tensor, bias: Tensor | None, size: S
         "bias": _bias_grad,
     },
     widen=True,
+    frequent=True,
 )
 def _convolve_transposed(xp: Any, input: Array, weight: Array, bias: Array | None, size: Shape, how: Sliding) -> Array:
     result = xp.zeros((len(input), weight.shape[1] * how.groups, *size), input.dtype)
@@ -103,6 +105,7 @@ def _convolve_transposed(xp: Any, input: Array, weight: Array, bias: Array | Non
         "output": lambda grad, input, output_shape, how: _convolve(input.conj(), grad, None, output_shape[2:], how),
     },
     widen=True,
+    frequent=True,
 )
 def _correlate(xp: Any, input: Array, output: Array, size: Shape, how: Sliding) -> Array:
     """The gradient of the weight, given that of the `output`."""

@@ -11,11 +11,12 @@ from flowcompat._core import dtypes, geometry
 from flowcompat._core.backend import Shape
 from flowcompat._core.device import contiguous_format
 from flowcompat._core.dispatch import composite
+from flowcompat._core.form import Form, form_of
 from flowcompat._core.geometry import wrap_dim
 from flowcompat._core.mutation import assign
-from flowcompat._core.primitive import common_backend, fused
+from flowcompat._core.primitive import different_devices, fused
 from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor, allocate
+from flowcompat._core.tensor import Tensor, allocate_as, forms
 from flowcompat._operators.reshaping import atleast_1d, atleast_2d, atleast_3d
 from flowcompat._operators.views import replaced
 
@@ -59,30 +60,30 @@ def _joined_shape(shapes: Sequence[Shape], dim: int) -> Shape:
     return (*before, length, *after)
 
 
-def _shared_format_strides(shape: Shape, tensors: Sequence[Tensor]) -> Shape | None:
-    if len(shape) not in (4, 5) or tensors[0]._storage is None:
-        return None
-    formats = {geometry.suggest_format(*each._layout()) for each in tensors}
-    return geometry.format_strides(shape, formats.pop() if len(formats) == 1 else contiguous_format)
+@geometry.remembered
+def _joined_form(dim: int, *pieces: Form) -> Form:
+    shape = _joined_shape([each.shape for each in pieces], dim)
+    dtype = functools.reduce(dtypes.promote_types, [each.dtype for each in pieces])
+    first, *others = dict.fromkeys(
+        each.kind.backend for each in [x for x in pieces if x.shape != _SKIPPED] or pieces[:1]
+    )
+    if others:
+        raise different_devices("cat", first, others[0])
+    formats = {geometry.suggest_format(each.shape, each.strides) for each in pieces}
+    strides = geometry.format_strides(shape, formats.pop() if len(formats) == 1 else contiguous_format)
+    return form_of(first, dtype, shape, strides)
 
 
 def _concatenated(dim: int, tensors: Sequence[Tensor]) -> Tensor:
-    shape = _joined_shape([each._array.shape for each in tensors], dim)
-    kinds = {each._kind.dense for each in tensors}
-    kind = tensors[0]._kind
-    dtype, backend = kind.dtype, kind.backend
-    if len(kinds) > 1:
-        dtype = functools.reduce(dtypes.promote_types, [each.dtype for each in tensors])
-        backend = common_backend("cat", [each for each in tensors if each.shape != _SKIPPED] or tensors[:1])
-    result = allocate(shape, dtype, backend, _shared_format_strides(shape, tensors))
-    pieces = [each for each in tensors if each._array.size]
-    if not result._array.size:
-        return result
-    if len(kinds) == 1 and result._array.size < policy.elementwise * len(pieces):
-        backend.run(backend.xp.concatenate, [each._array for each in pieces], dim, result._array)
-        return result
-    for part, piece in zip(result.split([each._array.shape[dim] for each in pieces], dim), pieces):
-        assign(part, piece)
+    form = _joined_form(dim, *forms(tensors))
+    result, kind = allocate_as(form), form.kind.dense
+    arrays = [each._array for each in tensors if each._kind.dense is kind and each._array.size]
+    if len(arrays) == len(tensors) and form.numel < policy.elementwise * len(arrays):
+        kind.backend.run(kind.backend.xp.concatenate, arrays, dim, result._array)
+    elif form.numel:
+        pieces = [each for each in tensors if each._array.size]
+        for part, piece in zip(result.split([each._array.shape[dim] for each in pieces], dim), pieces):
+            assign(part, piece)
     return result
 
 

@@ -8,13 +8,12 @@ from flowcompat._core import dtypes
 from flowcompat._core.autograd.graph import any_requires_grad
 from flowcompat._core.backend import Array, Shape
 from flowcompat._core.dispatch import composite, export
-from flowcompat._core.geometry import broadcast_shapes, remembered
+from flowcompat._core.geometry import broadcast_shapes
 from flowcompat._core.primitive import Spec, primitive
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor
 
 
-@remembered
 def _product_shape(left: Shape, right: Shape, addend: Shape | None) -> Shape:
     if left[-1] != right[-2]:
         raise RuntimeError(
@@ -57,7 +56,8 @@ _GRADS = {
 }
 # One op, under each of the names that torch gives its nodes. Batch dimensions broadcast.
 _mm, _addmm, _bmm, _baddbmm = (
-    primitive(_rule, f"{name}Backward0", _GRADS, widen=True)(_product) for name in ("Mm", "Addmm", "Bmm", "Baddbmm")
+    primitive(_rule, f"{name}Backward0", _GRADS, widen=True, frequent=True)(_product)
+    for name in ("Mm", "Addmm", "Bmm", "Baddbmm")
 )
 
 

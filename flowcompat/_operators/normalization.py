@@ -68,6 +68,19 @@ def _standardize_by(
 
 
 @formula
+def _channel_moments(input: Tensor, *, dims: Shape) -> Triple:
+    """The mean twice, since only a formula's later results stay in float32, and the variance."""
+    _, mean, variance = _moments(input, dims)
+    return mean, mean, variance
+
+
+@formula
+def _shifted_and_scaled(input: Tensor, mean: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    scaled = (input - mean) * scale
+    return scaled if bias is None else scaled + bias
+
+
+@formula
 def _input_gradient(grad: Tensor, input: Tensor, weight: Tensor | None, eps: float, *, dims: Shape) -> Triple:
     centred, mean, variance = _moments(input, dims)
     scale = (variance + eps).rsqrt()
@@ -252,7 +265,14 @@ def _group_norm_gradients(
 @fused("NativeGroupNormBackward0", _group_norm_gradients)
 def _group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: float) -> Tensor:
     blocks = _grouped(_in_usual_format(input), groups)
-    result = _standardize(blocks, _grouped(weight, groups), _grouped(bias, groups), eps, dims=(2, 3))
+    weight, bias = _grouped(weight, groups), _grouped(bias, groups)
+    if blocks._kind.contiguous:
+        return _standardize(blocks, weight, bias, eps, dims=(2, 3)).reshape(input._array.shape)
+    # Channels-last scatters a group all over memory, so take each channel's moments first, and pool those.
+    _, means, variances = _channel_moments(blocks, dims=(3,))
+    centred, mean, spread = _moments(means, (2,))
+    scale = _rescaled(centred.new_ones(()), variances.mean(2, keepdim=True) + spread, weight, None, eps)
+    result = _shifted_and_scaled(blocks, mean.expand_as(means).contiguous(), scale.expand_as(means).contiguous(), bias)
     return result.reshape(input._array.shape)
 
 

@@ -111,7 +111,10 @@ def _prod_grad(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> Tens
 
 def _overloads(kernel: Function, node: str, grad: Function) -> list[Any]:
     """The records for a whole tensor and for chosen dimensions, which torch's graph tells apart."""
-    return [primitive(_total_rule, f"{node}Backward{n}", {"input": grad}, widen=True)(kernel) for n in range(2)]
+    return [
+        primitive(_total_rule, f"{node}Backward{n}", {"input": grad}, widen=True, frequent=True)(kernel)
+        for n in range(2)
+    ]
 
 
 _SUMS = _overloads(_sum, "Sum", _sum_grad)
@@ -121,7 +124,7 @@ _PRODUCTS = _overloads(_prod, "Prod", _prod_grad)
 
 def _reduce(overloads: list[Any], input: Tensor, dim: Any, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
     op, dims = overloads[dim is not None], reduced_dims(dim, input._array.ndim)
-    return op(input, dims, keepdim) if dtype is None else op(input.to(dtype), dims, keepdim).to(dtype)
+    return op(input, dims, bool(keepdim)) if dtype is None else op(input.to(dtype), dims, bool(keepdim)).to(dtype)
 
 
 @composite(*BOTH, name="sum")

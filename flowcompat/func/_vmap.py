@@ -44,7 +44,7 @@ def _run(level: Level, op: Function, args: Sequence[Any], kwargs: dict[str, Any]
         )
     if name in _CHANGES_SHAPE:
         view = getattr(args[0], name[:-1])(*args[1:], **kwargs)
-        args[0].value, args[0]._array = view.value, view._array
+        args[0].value, args[0]._array, args[0]._form = view.value, view._array, None
         return args[0]
     plain = name[:-1] if writes and not name.endswith("__") else name
     rule = elementwise if hasattr(getattr(Tensor, plain, op), "op") else RULES.get(plain)
@@ -62,7 +62,7 @@ def _protect_copied_views(result: Any, first: Any, input: Tensor) -> None:
     for copy, sample in zip(tree_leaves(result), tree_leaves(first)):
         if isinstance(sample, Tensor) and sample.is_cpu and physical(sample)._storage is physical(input)._settle():
             whole = physical(copy)
-            whole._settle()._bytes.flags.writeable = whole._array.flags.writeable = False
+            whole._settle()._memory.flags.writeable = whole._array.flags.writeable = False
 
 
 Batched.dispatch = staticmethod(_run)

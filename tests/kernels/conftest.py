@@ -29,8 +29,8 @@ class FencedScratch(_Scratch):
     """Made anew for each launch, so that it is never larger than the launch asked for."""
 
     def reserve(self, size):
-        self.memory = fenced((size,), np.uint8)
-        self.address = host_address(self.memory)
+        memory = fenced((size,), np.uint8)
+        return size, host_address(memory), memory
 
 
 @pytest.fixture(params=["AVX512", "AVX2", "NEON"])

@@ -58,6 +58,7 @@ def test_transposed(tuned, kernel, stride, padding, extra):
 def test_channels_last_and_half(tuned):
     input = noise(2, 8, 9, 10, dtype=flow.bfloat16).contiguous(memory_format=flow.channels_last)
     agrees(tuned, "convolve", F.conv2d, input, noise(5, 8, 3, 3, dtype=flow.bfloat16))
+    agrees(tuned, "convolve", F.conv2d, input.float(), noise(5, 8, 1, 1), noise(5))
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,19 @@ def by_winograd(request, monkeypatch):
 def test_winograd(tuned, by_winograd, input, outputs, padding):
     agrees(tuned, "convolve", F.conv2d, noise(*input), noise(outputs, input[1], 3, 3), noise(outputs), 1, padding)
     agrees(tuned, "convolve_transposed", F.conv_transpose2d, noise(*input), noise(input[1], outputs, 3, 3))
+
+
+@pytest.mark.parametrize("format", [flow.contiguous_format, flow.channels_last])
+@pytest.mark.parametrize(("input", "outputs", "padding"), [((3, 17, 7, 9), 21, 1), ((9, 150, 40, 33), 20, 0)])
+def test_winograd_gradients(tuned, by_winograd, input, outputs, padding, format):
+    def everything(*tensors):
+        with flow.enable_grad():
+            leaves = [each.detach().requires_grad_() for each in tensors]
+            result = F.conv2d(*leaves, None, 1, padding)
+            seed = noise(*result.shape).to(result.dtype, memory_format=format)
+            return result, *flow.autograd.grad(result, leaves, seed)
+
+    agrees(tuned, "correlate", everything, noise(*input).to(memory_format=format), noise(outputs, input[1], 3, 3))
 
 
 @pytest.mark.parametrize("value", [math.inf, math.nan])

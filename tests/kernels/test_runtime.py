@@ -5,8 +5,12 @@ import subprocess
 import sys
 import textwrap
 import threading
+from unittest import mock
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import flowcompat as flow
 from flowcompat._devices.cpu import memory
@@ -138,19 +142,24 @@ def test_results_are_the_same_from_many_threads_at_once():
 
 
 def test_a_buffer_is_reused_only_once_nothing_sees_it():
-    first = flow.empty(1 << 18)
-    address, corner = first.data_ptr(), first[5:6].numpy()
-    del first
-    second = flow.empty(1 << 18)
-    assert second.data_ptr() != address
-    del corner
-    assert flow.empty(1 << 18).data_ptr() == address
-
-
-def test_idle_buffers_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(memory, "_SPARE", 0)
     buffers = memory.Buffers()
-    for size in range(1 << 20, 1 << 22, 1 << 16):
-        buffers.empty((size,), "uint8")
-    buffers._take_back()
-    assert 0 < sum(block.size for blocks in buffers._idle.values() for block in blocks) <= 1 << 22
+    first = buffers.empty((1 << 18,), np.dtype("uint8"))
+    address, corner = first.ctypes.data, first[5:6]
+    del first
+    second = buffers.empty((1 << 18,), np.dtype("uint8"))
+    assert second.ctypes.data != address
+    del corner
+    assert buffers.empty((1 << 18,), np.dtype("uint8")).ctypes.data == address
+
+
+@given(st.lists(st.tuples(st.integers(1 << 16, 1 << 21), st.integers(0, 7)), max_size=60))
+def test_buffers_never_overlap_and_idle_segments_are_let_go(steps):
+    with mock.patch.multiple(memory, _SEGMENT=1 << 20, _IDLE_SECONDS=0):
+        buffers, live = memory.Buffers(), {}
+        for size, slot in steps:
+            live[slot] = buffers.empty((size,), np.dtype("uint8"))
+            live[slot].fill(slot)
+        assert all((array == slot).all() for slot, array in live.items())
+        live.clear()
+        buffers.empty((1 << 16,), np.dtype("uint8"))
+        assert len(buffers._segments) == 1

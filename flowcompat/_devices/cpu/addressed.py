@@ -12,14 +12,13 @@ from flowcompat._codegen.ir import F32, I8, I16, I32, I64, Pointer, Value
 from flowcompat._codegen.target import Target
 from flowcompat._core import dtypes, geometry
 from flowcompat._core.backend import CPU
+from flowcompat._core.form import Form
 from flowcompat._core.primitive import Spec
 from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor
+from flowcompat._core.tensor import Tensor, forms
 from flowcompat._devices.cpu.kernel import (
     Kernel,
     Launch,
-    Operand,
-    describe,
     divide_up,
     dot,
     merge_dims,
@@ -72,9 +71,11 @@ def _kernel(target: Target, action: str, element: str, indices: tuple[tuple[str,
 
 
 @planned
-def _plan(action: str, start: int, operands: tuple[Operand, ...], target: Target, threads: int) -> Launch | None:
+def _plan(action: str, start: int, operands: tuple[Form, ...], target: Target, threads: int) -> Launch | None:
     """`operands` are the indexed tensor, the values that are read from it or written to it, and the indices."""
-    (dtype, table_shape, table_strides), (_, value_shape, value_strides), *indices = operands
+    (dtype, table_shape, table_strides), (_, value_shape, value_strides), *indices = [
+        (each.dtype, each.shape, each.strides) for each in operands
+    ]
     end, common = start + len(indices), geometry.broadcast_shapes(*(shape for _, shape, _ in indices))
     shape, before, after = (
         (*table_shape[:start], *common, *table_shape[end:]),
@@ -119,7 +120,7 @@ def read(spec: Spec, input: Tensor, start: int, *indices: Tensor) -> Tensor | No
     if math.prod(spec.shape) < policy.elementwise or not _is_usable(input, indices):
         return None
     result = spec.allocate(CPU)
-    launch = _plan("read", start, describe([input, result, *indices]), *setup())
+    launch = _plan("read", start, forms([input, result, *indices]), *setup())
     if launch is None:
         return None
     launch(input._array, result._array, *[index._array for index in indices])
@@ -132,7 +133,7 @@ def writer(action: str) -> Callable[..., Tensor | None]:
             return None
         if action == "add" and target.dtype is not dtypes.float32:
             return None
-        launch = _plan(action, start, describe([target, values, *indices]), *setup())
+        launch = _plan(action, start, forms([target, values, *indices]), *setup())
         if launch is None or any(np.may_share_memory(target._array, other._array) for other in (values, *indices)):
             return None
         launch(target._array, values._array, *[index._array for index in indices])

@@ -11,9 +11,10 @@ from flowcompat._codegen.ir import F32, Pointer, Value
 from flowcompat._codegen.numerics import ELEMENTS
 from flowcompat._codegen.target import TILE_ROWS, Target
 from flowcompat._core.backend import CPU, Shape
+from flowcompat._core.form import Form, form_of
 from flowcompat._core.geometry import broadcast_strides, preserved_strides
 from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor, allocate
+from flowcompat._core.tensor import Tensor, allocate_as, forms
 from flowcompat._devices.cpu import tiles
 from flowcompat._devices.cpu.kernel import (
     Kernel,
@@ -117,16 +118,15 @@ def _in_four_dims(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
 
 
 @planned
-def _plan(
-    layouts: tuple[tuple[Shape, Shape], ...],
-    dtype: str,
-    mask_dtype: str | None,
-    causal: bool,
-    target: Target,
-    threads: int,
-) -> Launch | None:
-    """`layouts` are of query, key, value, out and, if there is one, the mask."""
-    layouts = tuple(_in_four_dims(*layout) for layout in layouts)
+def _plan(given: tuple[Form, ...], causal: bool, target: Target, threads: int) -> tuple[Launch, Form] | None:
+    """`given` are query, key, value and, if there is one, the mask. Gives the form of the result too."""
+    query, _, value, *mask = given
+    rank, shape = len(query.shape), (*query.shape[:-1], value.shape[-1])
+    if not is_single_or_half(query.dtype) or rank > 4 or any(len(x.shape) > rank or not x.numel for x in given):
+        return None
+    out = form_of(CPU, query.dtype, shape, preserved_strides(shape, query.strides) if shape == query.shape else None)
+    layouts = [_in_four_dims(each.shape, each.strides) for each in (*given[:3], out, *mask)]
+    dtype, mask_dtype = query.dtype.name, mask[0].dtype.name if mask else None
     (batch, heads, queries, depth), (*_, keys, value_depth) = layouts[0][0], layouts[2][0]
     if any(shape[0] > batch or shape[1] > heads or (strides[3] != 1 and shape[3] > 1) for shape, strides in layouts):
         return None
@@ -152,7 +152,7 @@ def _plan(
         keys * round_up(value_depth, target.panel) * packs_values,
     ]
     ends = [sum(round_up(room, 16) for room in rooms[:count]) for count in range(7)]
-    return _kernel(target, dtype, mask_dtype, few).launch(
+    launch = _kernel(target, dtype, mask_dtype, few).launch(
         batch * heads * divide_up(queries, span),
         ends[-1],
         heads=heads,
@@ -168,25 +168,16 @@ def _plan(
         at=ends,
         **strides,
     )
+    return launch, out
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Any:
-    tensors, dtype = [query, key, value], query._kind.dtype
-    if not is_single_or_half(dtype) or min(each._array.size for each in tensors) == 0:
+    if query._array.size + key._array.size < policy.fused:
         return None
-    if query._array.size + key._array.size < policy.fused or any(
-        each._array.ndim > query._array.ndim for each in tensors
-    ):
+    tensors = [x if x._kind.contiguous or x._strides[-1] == 1 else x.contiguous() for x in (query, key, value)]
+    plan = _plan(forms(tensors if mask is None else [*tensors, mask]), is_causal, *setup())
+    if plan is None:
         return None
-    if query._array.ndim > 4 or (mask is not None and (mask._array.ndim > 4 or mask._kind.backend is not CPU)):
-        return None
-    query, key, value = (each if each._layout()[1][-1] == 1 else each.contiguous() for each in tensors)
-    shape = (*query._array.shape[:-1], value._array.shape[-1])
-    out = allocate(shape, dtype, CPU, preserved_strides(*query._layout()) if shape == query._array.shape else None)
-    tensors = [query, key, value, out] if mask is None else [query, key, value, out, mask]
-    mask_dtype = None if mask is None else mask._kind.dtype.name
-    launch = _plan(tuple([each._layout() for each in tensors]), dtype.name, mask_dtype, is_causal, *setup())
-    if launch is None:
-        return None
-    launch(query._array, key._array, value._array, out._array, None if mask is None else mask._array, scale)
+    launch, out = plan[0], allocate_as(plan[1])
+    launch(*[each._array for each in tensors], out._array, None if mask is None else mask._array, scale)
     return out

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from flowcompat._codegen.ir import I64
 from flowcompat._codegen.target import Target
 from flowcompat._core import dtypes
-from flowcompat._core.backend import CPU, Shape
+from flowcompat._core.autograd.engine import running
+from flowcompat._core.backend import CPU, Array, Shape
+from flowcompat._core.device import channels_last
 from flowcompat._core.mutation import assign
 from flowcompat._core.primitive import Spec
 from flowcompat._core.sliding import Sliding
 from flowcompat._core.state import policy, setting, state
-from flowcompat._core.tensor import Tensor, allocate
+from flowcompat._core.tensor import Tensor, allocate, wrap
 from flowcompat._devices.cpu import gemm, planes, winograd
 from flowcompat._devices.cpu.derived import derived
 from flowcompat._devices.cpu.gemm import Matrix, Product
-from flowcompat._devices.cpu.kernel import is_single_or_half, planned, setup
+from flowcompat._devices.cpu.kernel import Kernel, Launch, divide_up, is_single_or_half, planned, setup, split_index
 from flowcompat._devices.cpu.patches import Patches
 from flowcompat._devices.cpu.products import as_float32, as_specified, float32_array, plan_either_way
 
 _LONGEST = 1 << 30  # positions along a row are 32-bit in the kernels
+_FEW_POSITIONS = 256  # up to here, transposing a weight as it is packed beats doing so once beforehand
+_SWAPPED = 16
 _NO_LOOP = (1, 0, 0, 0, 0)
 
 
@@ -47,43 +55,62 @@ def _patch_matrix(input: Shape, output: Shape, kernel: Shape, how: Sliding) -> M
 
 @planned
 def _plan_direct(
-    input: Shape, weight: Shape, size: Shape, how: Sliding, biased: bool, target: Target, threads: int
+    input: Shape, weight: Shape, swapped: bool, size: Shape, how: Sliding, biased: bool, target: Target, threads: int
 ) -> Callable[..., None]:
+    """`swapped` says that the weight, which then has one tap, lies transposed."""
     groups, volume, positions = how.groups, math.prod(input[2:]), math.prod(size)
     rows, depth = weight[0] // groups, math.prod(weight[1:])
-    right = _patch_matrix(input[2:], size, weight[2:], how)
+    left, right = Matrix(1, rows) if swapped else Matrix(depth, 1), _patch_matrix(input[2:], size, weight[2:], how)
     batches = [_NO_LOOP, (input[0], 0, input[1] * volume, weight[0] * positions, 0)]
     batches.append((groups, rows * depth, weight[1] * volume, rows * positions, rows))
     product = Product(
-        rows, positions, depth, Matrix(depth, 1), right, Matrix(positions, 1), Matrix(1, 0) if biased else None, batches
+        rows, positions, depth, left, right, Matrix(positions, 1), Matrix(1, 0) if biased else None, batches
     )
     return (right.patches is None and plan_either_way(product, target, threads)) or gemm.plan(product, target, threads)
 
 
-def _convolved(input: Tensor, weight: Tensor, bias: Tensor | None, size: Shape, how: Sliding, lasting: bool) -> Tensor:
-    """Contiguous float32. `lasting` says that the weight is likely to be used again unchanged."""
-    image, shift, shape = float32_array(input), float32_array(bias), weight._array.shape
-    result, (target, threads) = allocate((len(image), shape[0], *size), dtypes.float32), setup()
-    out = result._array
+def _directly(image: Array, weight: Array, bias: Array, size: Shape, how: Sliding, swapped: bool = False) -> Tensor:
+    """Of contiguous float32 arrays."""
+    shape = (weight.shape[1] * how.groups, len(weight) // how.groups, *weight.shape[2:]) if swapped else weight.shape
+    result = allocate((len(image), shape[0], *size), dtypes.float32)
     if shape[1] == 1 and how.groups > 1 and len(size) <= 2:
-        planes.plan(image.shape, out.shape, shape[2:], how, False, target, threads)(
-            image, float32_array(weight), shift, out
+        planes.plan(image.shape, result._array.shape, shape[2:], how, False, *setup())(
+            image, weight, bias, result._array
         )
-        return result
-    if shape[2:] == (3, 3) and how.stride == how.dilation == (1, 1) and how.groups == 1:
-        tile = winograd.best_tile(image.shape, out.shape, lasting, target)
-        if tile is not None:
-
-            def transform() -> Any:
-                return winograd.transform_weights(float32_array(weight), tile, target)
-
-            weights = derived(weight, ("winograd", tile, target), transform) if lasting else transform()
-            if winograd.convolve(image, weights, shift, out, how.padding, tile, target, threads):
-                return result
-    _plan_direct(image.shape, shape, size, how, bias is not None, target, threads)(
-        float32_array(weight), image, out, shift
-    )
+    else:
+        _plan_direct(image.shape, shape, swapped, size, how, bias is not None, *setup())(
+            weight, image, result._array, bias
+        )
     return result
+
+
+def _suits_winograd(kernel: Shape, how: Sliding) -> bool:
+    return kernel == (3, 3) and how.stride == how.dilation == (1, 1) and how.groups == 1
+
+
+def _as_image(tensor: Tensor) -> Tensor:
+    """As Winograd takes it."""
+    usable = tensor._kind.dtype is dtypes.float32 and tensor.is_contiguous(channels_last)
+    return tensor if usable else as_float32(tensor)
+
+
+def _by_winograd(
+    spec: Spec, input: Tensor, weight: Tensor, bias: Tensor | None, padding: Shape, transposed: bool
+) -> Tensor | None:
+    # Weights that are being trained change before their transform could be used again.
+    lasting = not (weight._requires_grad and (state.grad or running.current)) and weight._settle().stamp() is not None
+    target = setup()[0]
+    tile = winograd.best_tile(input._array.shape, spec.shape, lasting, target)
+    if tile is None:
+        return None
+
+    def transform() -> Array:
+        return winograd.transform_weights(float32_array(weight), transposed, tile, target)
+
+    weights = derived(weight, ("winograd", transposed, tile, target), transform) if lasting else transform()
+    result = allocate(spec.shape, dtypes.float32, CPU, spec.strides)
+    usable = winograd.convolve(_as_image(input), weights, float32_array(bias), result, padding, tile)
+    return as_specified(result, spec) if usable else None
 
 
 def convolve(
@@ -91,33 +118,76 @@ def convolve(
 ) -> Tensor | None:
     if not _is_worth_it(spec, how, input, weight):
         return None
-    lasting = not (state.grad and weight._requires_grad) and weight._settle().stamp() is not None
-    return as_specified(_convolved(input, weight, bias, size, how, lasting), spec)
+    kernel = weight._array.shape[2:]
+    if (
+        _suits_winograd(kernel, how)
+        and (result := _by_winograd(spec, input, weight, bias, how.padding, False)) is not None
+    ):
+        return result
+    if (
+        spec.strides is not None
+        and how.groups == 1
+        and _patch_matrix(input.shape[2:], size, kernel, how).patches is None
+    ):
+        with setting(grad=False, handlers=False, autocast=None):  # channels-last, so a linear layer on each pixel
+            rows = input.movedim(1, -1) @ weight.flatten(1).t()
+            return (rows if bias is None else rows.add_(bias)).movedim(-1, 1).detach()
+    return as_specified(_directly(float32_array(input), float32_array(weight), float32_array(bias), size, how), spec)
 
 
-def _phases(size: int, taps: int, stride: int, padding: int, dilation: int) -> list[tuple[slice, slice, int, int, int]]:
+def _phases(size: int, taps: int, stride: int, padding: int, dilation: int) -> list[tuple[Any, ...]]:
     """Along one dimension, the transpose is an ordinary convolution for each remainder of the position by the stride.
 
     For each that any tap reaches: its positions, its taps, how many positions there are, its padding and its dilation.
     """
-    phases, every = [], stride // math.gcd(stride, dilation)
+    phases, apart = [], dilation // math.gcd(stride, dilation)
     for remainder in range(min(stride, size)):
-        reaching = [tap for tap in range(taps) if (remainder + padding - tap * dilation) % stride == 0]
+        reaching = [tap for tap in reversed(range(taps)) if (remainder + padding - tap * dilation) % stride == 0]
         if reaching:
-            shift, count = (
-                (reaching[-1] * dilation - remainder - padding) // stride,
-                len(range(remainder, size, stride)),
-            )
-            phases.append(
-                (
-                    slice(remainder, None, stride),
-                    slice(reaching[0], None, every),
-                    count,
-                    shift,
-                    every * dilation // stride,
-                )
-            )
+            shift, count = (reaching[0] * dilation - remainder - padding) // stride, len(range(remainder, size, stride))
+            phases.append((slice(remainder, None, stride), tuple(reaching), count, shift, apart))
     return phases
+
+
+@functools.cache
+def _swapping_kernel() -> Kernel:
+    """From (group, a, b, all taps) to (group, b, a, chosen taps). A task is a few of b."""
+    k = Kernel("swap_channels")
+    weight, out = k.array(), k.array()
+    first, second, taps, chosen = k.sizes("first second taps chosen")
+    picks = k.array(I64)
+    group, start = split_index(k.task, [second.divided_up(_SWAPPED)])
+    with k.loop(first) as a, k.loop(chosen) as tap:
+        source = weight + ((group * first + a) * second * taps + picks[tap])
+        (source + (4 * second + start * _SWAPPED + tap) * taps).prefetch()
+        with k.loop(start * _SWAPPED, ((start + 1) * _SWAPPED).at_most(second)) as b:
+            out[((group * second + b) * first + a) * chosen + tap] = source[b * taps]
+    return k
+
+
+@planned
+def _plan_swap(shape: Shape, groups: int, taps: tuple[Shape, ...]) -> tuple[Launch, Array]:
+    picks = np.ravel_multi_index(np.ix_(*taps), shape[2:]).astype(np.int64).ravel()
+    sizes = {"first": shape[0] // groups, "second": shape[1], "taps": math.prod(shape[2:]), "chosen": picks.size}
+    return _swapping_kernel().launch(groups * divide_up(shape[1], _SWAPPED), **sizes), picks
+
+
+def _tensor(array: Array) -> Tensor:
+    return wrap(array, CPU.kinds[dtypes.float32])
+
+
+def _phase(image: Array, weight: Array, bias: Array, groups: int, taps: Any, size: Shape, *spacing: Shape) -> Tensor:
+    how = Sliding((1,) * len(size), spacing[0], spacing[1], groups)
+    if weight.size == len(weight) * weight.shape[1] and len(image) * math.prod(size) <= _FEW_POSITIONS:
+        return _directly(image, weight, bias, size, how, swapped=True)
+    swapped = allocate((weight.shape[1] * groups, len(weight) // groups, *map(len, taps)), dtypes.float32)._array
+    if weight.size == len(weight) * weight.shape[1]:
+        shape = (groups, len(weight) // groups, weight.shape[1])
+        assign(_tensor(swapped.reshape(groups, *shape[:0:-1])), _tensor(weight.reshape(shape)).transpose(1, 2))
+    else:
+        launch, picks = _plan_swap(weight.shape, groups, taps)
+        launch(weight, swapped, picks)
+    return _directly(image, swapped, bias, size, how)
 
 
 def convolve_transposed(
@@ -125,25 +195,22 @@ def convolve_transposed(
 ) -> Tensor | None:
     if not _is_worth_it(spec, how, input, weight):
         return None
-    kernel, input = weight.shape[2:], as_float32(input)
+    kernel = weight._array.shape[2:]
+    if _suits_winograd(kernel, how):
+        result = _by_winograd(spec, input, weight, bias, tuple(2 - pad for pad in how.padding), True)
+        if result is not None:
+            return result
     phases = list(itertools.product(*map(_phases, size, kernel, *how[:3])))
+    arrays = float32_array(input), float32_array(weight), float32_array(bias)
     with setting(grad=False, handlers=False, autocast=None):
-        swapped = weight.unflatten(0, (how.groups, -1)).transpose(1, 2)
-
-        def part(taps: tuple[slice, ...], count: Shape, padding: Shape, dilation: Shape) -> Tensor:
-            chosen = swapped[(..., *taps)]
-            chosen = chosen.flip(list(range(3, chosen.ndim))) if chosen.shape[3:].numel() > 1 else chosen
-            sliding = Sliding((1,) * len(size), padding, dilation, how.groups)
-            return _convolved(input, chosen.flatten(0, 1), bias, count, sliding, lasting=False)
-
         if max(how.stride) == 1:
-            return as_specified(part(*list(zip(*phases[0]))[1:]), spec)
+            return as_specified(_phase(*arrays, how.groups, *list(zip(*phases[0]))[1:]), spec)
         result = spec.allocate(CPU)
         if len(phases) < math.prod(map(min, how.stride, size)):
             assign(result, result.new_zeros(()) if bias is None else bias.view(-1, *[1] * len(size)))
         for phase in phases:
             positions, *rest = zip(*phase)
-            assign(result[(..., *positions)], part(*rest))
+            assign(result[(..., *positions)], _phase(*arrays, how.groups, *rest))
         return result
 
 
@@ -165,6 +232,9 @@ def correlate(spec: Spec, input: Tensor, output: Tensor, size: Shape, how: Slidi
         return None
     result = allocate(spec.shape, dtypes.float32)
     shapes, (target, threads) = (input._array.shape, output._array.shape, size), setup()
+    tile = winograd.best_tile(*shapes[:2], False, target) if _suits_winograd(size, how) else None
+    if tile and winograd.correlate(_as_image(input), _as_image(output), result._array, how.padding, tile):
+        return as_specified(result, spec)
     arrays = float32_array(input), float32_array(output), result._array
     if spec.shape[1] == 1 and how.groups > 1 and len(size) <= 2:
         planes.plan_correlation(*shapes, how, target)(*arrays)

@@ -13,16 +13,15 @@ from flowcompat._codegen import numerics
 from flowcompat._codegen.target import Target
 from flowcompat._codegen.trace import NUMBER, REDUCTIONS, TENSOR, Expression, Untraceable, single_op, trace
 from flowcompat._core import dtypes, geometry
-from flowcompat._core.backend import CPU, Shape
+from flowcompat._core.backend import CPU, Array, Shape
 from flowcompat._core.elementwise import Elementwise, Promote
+from flowcompat._core.form import Form, form_of
 from flowcompat._core.primitive import Spec
 from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor, allocate, wrap
+from flowcompat._core.tensor import Tensor, allocate_as, forms, wrap
 from flowcompat._devices.cpu import loops
 from flowcompat._devices.cpu.kernel import (
     Launch,
-    Operand,
-    describe,
     divide_up,
     even_blocks,
     is_single_or_half,
@@ -34,21 +33,17 @@ from flowcompat._devices.cpu.kernel import (
 from flowcompat._devices.cpu.loops import BROADCAST, CONTIGUOUS, ROW_LOOPS, STRIDED, Access
 from flowcompat._devices.cpu.transposes import plan_transpose
 
+_UNKNOWN = object()  # an argument that no kernel can take
 _TASK = 1 << 14  # elements: enough to be worth handing to another core
 _TRUTHS = frozenset(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "isnan"])
 
 
-class _Traced:
-    """An expression, hashed by identity, since plans are looked up by it on every call."""
-
-    def __init__(self, expression: Expression, several: bool) -> None:
-        self.expression, self.several = expression, several
-
-
 @planned
-def _traced(body: Callable[..., Any], kinds: tuple[Any, ...], constants: tuple[tuple[str, Any], ...]) -> _Traced | None:
+def _traced(
+    body: Callable[..., Any], kinds: tuple[Any, ...], constants: tuple[tuple[str, Any], ...]
+) -> tuple[Expression, bool] | None:
     try:
-        return _Traced(*trace(body, kinds, dict(constants)))
+        return trace(body, kinds, dict(constants))
     except (Untraceable, TypeError):
         return None
 
@@ -85,30 +80,24 @@ def _nest(shape: Shape, strides: Sequence[Shape], dims: Sequence[int], lead: int
     return padded_loops(rows, ROW_LOOPS, len(strides)) + padded_loops(within, 2, len(strides)), across_rows
 
 
-@planned
-def _plan(
-    traced: _Traced,
-    inputs: tuple[Operand, ...],
-    outputs: tuple[Operand, ...],
-    fresh: bool,
-    target: Target,
-    threads: int,
+def _launch(
+    expression: Expression, inputs: Sequence[Form], outputs: Sequence[Form], fresh: bool, target: Target, threads: int
 ) -> Launch | None:
-    expression, operands = traced.expression, inputs + outputs
-    shape = geometry.broadcast_shapes(*(own for _, own, _ in operands))
-    strides = [geometry.broadcast_strides(own, steps, shape) for _, own, steps in operands]
+    operands = [*inputs, *outputs]
+    shape = geometry.broadcast_shapes(*(each.shape for each in operands))
+    strides = [geometry.broadcast_strides(each.shape, each.strides, shape) for each in operands]
     dims = _reduced_dims(expression, len(shape))
-    lead = next(n for n in (len(inputs), *range(len(inputs))) if math.prod(operands[n][1]) == math.prod(shape))
+    lead = next(n for n in (len(inputs), *range(len(inputs))) if operands[n].numel == math.prod(shape))
     nest = _nest(shape, strides, dims, lead)
     if nest is None:
         return None
     levels, across_rows = nest
     sizes, *steps = zip(*levels)
     accesses = []
-    for (dtype, _, _), own in zip(operands, steps):
+    for operand, own in zip(operands, steps):
         along = own[ROW_LOOPS - 1 if across_rows else -1]
         level = loops.PER_ELEMENT if own[-1] else loops.PER_MIDDLE if own[-2] else loops.PER_ROW
-        accesses.append(Access(dtype.name, level, {0: BROADCAST, 1: CONTIGUOUS}.get(along, STRIDED)))
+        accesses.append(Access(operand.dtype.name, level, {0: BROADCAST, 1: CONTIGUOUS}.get(along, STRIDED)))
     # A size of 1 hides how often a value changes, and then an output could be stored before it is known.
     if sizes[-1] == 1:
         return None
@@ -128,106 +117,119 @@ def _plan(
     )
 
 
-def _is_safe_target(target: Tensor, tensors: Sequence[Tensor]) -> bool:
+def _is_safe_target(target: Tensor, args: Sequence[Any]) -> bool:
     """Whether writing element by element gives what writing at the end would."""
     array = target._array
     if not target._kind.contiguous and 0 in target._strides:
         return False
-    return all(
-        other._array is array
-        or not np.may_share_memory(array, other._array)
-        or (other.data_ptr() == target.data_ptr() and describe([other]) == describe([target]))
-        for other in tensors
-    )
+    for other in args:
+        overlaps = isinstance(other, Tensor) and other._array is not array and np.may_share_memory(array, other._array)
+        if overlaps and (other.data_ptr(), other.dtype, other._layout()) != (
+            target.data_ptr(),
+            target.dtype,
+            target._layout(),
+        ):
+            return False
+    return True
 
 
-def _run(traced: _Traced, tensors: list[Tensor], numbers: list[Any], outputs: Sequence[Tensor], fresh: bool) -> bool:
-    launch = _plan(traced, describe(tensors), describe(outputs), fresh, *setup())
-    if launch is not None:
-        launch(*[tensor._array for tensor in tensors], *[output._array for output in outputs], *numbers)
-    return launch is not None
-
-
-def _sorted_arguments(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Tensor], list[Any]] | None:
-    """What the trace depends on, the tensors, and the numbers."""
-    kinds, tensors, numbers = [], [], []
+def _sorted_arguments(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Array], list[Any]]:
+    """What a plan depends on, the arrays, and the numbers."""
+    signature, arrays, numbers = [], [], []
     for arg in args:
         if isinstance(arg, Tensor):
-            if arg._kind.backend is not CPU:
-                return None
-            kinds.append(TENSOR)
-            tensors.append(arg)
-        elif arg is None or isinstance(arg, (bool, str)):
-            kinds.append(arg)
-        elif isinstance(arg, (float, int)):
-            kinds.append(NUMBER)
+            signature.append(arg._form or arg._find_form())
+            arrays.append(arg._array)
+        elif isinstance(arg, (float, int)) and type(arg) is not bool:
+            signature.append(NUMBER)
             numbers.append(arg)
         else:
-            return None
-    return tuple(kinds), tensors, numbers
+            signature.append(arg if arg is None or isinstance(arg, (bool, str)) else _UNKNOWN)
+    return tuple(signature), arrays, numbers
+
+
+def _trace_for(body: Callable[..., Any], signature: Sequence[Any], constants: Any) -> tuple[Any, list[Form]]:
+    """The trace, or None, and the forms of the tensors."""
+    inputs = [each for each in signature if isinstance(each, Form)]
+    if _UNKNOWN in signature or any(each.kind.backend is not CPU for each in inputs):
+        return None, inputs
+    return _traced(body, tuple(TENSOR if isinstance(each, Form) else each for each in signature), constants), inputs
+
+
+def _result_forms(expression: Expression, inputs: Sequence[Form]) -> list[Form] | None:
+    first, whole = inputs[0].dtype, geometry.broadcast_shapes(*(each.shape for each in inputs))
+    if not is_single_or_half(first) or not all(is_single_or_half(x.dtype) or x.dtype is dtypes.bool_ for x in inputs):
+        return None
+    shapes = _result_shapes(expression, [each.shape for each in inputs], whole)
+    if shapes is None or 0 in whole or whole not in [*shapes, *(each.shape for each in inputs)]:
+        return None
+    strides = geometry.elementwise_strides(whole, *((each.shape, each.strides) for each in inputs))
+    types = [
+        first,
+        *(dtypes.bool_ if expression.steps[n].op in _TRUTHS else dtypes.float32 for n in expression.results[1:]),
+    ]
+    return [form_of(CPU, dtype, shape, strides if shape == whole else None) for dtype, shape in zip(types, shapes)]
 
 
 @planned
-def _specs(traced: _Traced, inputs: tuple[Operand, ...]) -> list[Spec] | None:
-    first = inputs[0][0]
-    if not is_single_or_half(first) or not all(
-        is_single_or_half(each) or each is dtypes.bool_ for each, _, _ in inputs
-    ):
+def _plan_formula(
+    body: Callable[..., Any], signature: tuple[Any, ...], constants: Any, targets: Any, target: Target, threads: int
+) -> tuple[Launch, list[Form], bool] | None:
+    """The launch, the forms of the results, and whether they come as a tuple."""
+    traced, inputs = _trace_for(body, signature, constants)
+    results = traced and _result_forms(traced[0], inputs)
+    if not results:
         return None
-    whole = geometry.broadcast_shapes(*(shape for _, shape, _ in inputs))
-    shapes = _result_shapes(traced.expression, [shape for _, shape, _ in inputs], whole)
-    if shapes is None or 0 in whole or all(shape != whole for shape in [*shapes, *(own for _, own, _ in inputs)]):
-        return None
-    strides = geometry.elementwise_strides(whole, *(operand[1:] for operand in inputs))
-    specs: list[Spec] = []
-    for place, shape in zip(traced.expression.results, shapes):
-        dtype = first if not specs else dtypes.bool_ if traced.expression.steps[place].op in _TRUTHS else dtypes.float32
-        specs.append(Spec(shape, dtype, strides if shape == whole else None))
-    return specs
+    if targets is not None:
+        usable = all(each.kind.backend is CPU and is_single_or_half(each.dtype) for each in targets)
+        if not usable or [each.shape for each in targets] != [each.shape for each in results]:
+            return None
+    launch = _launch(traced[0], inputs, targets or results, targets is None, target, threads)
+    return launch and (launch, results, traced[1])
 
 
 def formula(body: Callable[..., Any], targets: Sequence[Tensor] | None, args: Sequence[Any], constants: Any) -> Any:
-    arguments = _sorted_arguments(args)
-    traced = arguments and _traced(body, arguments[0], tuple(constants.items()))
-    if not arguments or not traced:
+    signature, arrays, numbers = _sorted_arguments(args)
+    plan = _plan_formula(body, signature, tuple(constants.items()), targets and forms(targets), *setup())
+    if plan is None or (targets and not all(_is_safe_target(each, args) for each in targets)):
         return None
-    _, tensors, numbers = arguments
-    specs = _specs(traced, describe(tensors))
-    if specs is None:
+    launch, results, several = plan
+    if not several and not targets:
+        result = allocate_as(results[0])
+        launch(*arrays, result._array, *numbers)
+        return result
+    outputs = targets or tuple([allocate_as(each) for each in results])
+    launch(*arrays, *[each._array for each in outputs], *numbers)
+    return outputs
+
+
+def _is_readable(dtype: dtypes.dtype) -> bool:
+    return dtype.name in numerics.ELEMENTS and (dtype is not dtypes.float16 or is_single_or_half(dtype))
+
+
+@planned
+def _plan_elementwise(
+    op: Elementwise, signature: tuple[Any, ...], common: dtypes.dtype, out: Form, target: Target, threads: int
+) -> Launch | None:
+    if op.name not in numerics.OPS or not is_single_or_half(common) or out.dtype not in (common, dtypes.bool_):
         return None
-    if targets is not None:
-        fits = [spec.shape for spec in specs] == [target._array.shape for target in targets] and all(
-            target._kind.backend is CPU and is_single_or_half(target._kind.dtype) and _is_safe_target(target, tensors)
-            for target in targets
-        )
-        return targets if fits and _run(traced, tensors, numbers, targets, False) else None
-    outputs = [allocate(spec.shape, spec.dtype, CPU, spec.strides) for spec in specs]
-    if not _run(traced, tensors, numbers, outputs, True):
+    if op.promote is Promote.TO_BOOL and common is not dtypes.float32:  # halves are compared in their own precision
         return None
-    return tuple(outputs) if traced.several else outputs[0]
+    traced, inputs = _trace_for(_single_op(op.name), signature, ())
+    usable = traced and all(_is_readable(each.dtype) for each in inputs)
+    return _launch(traced[0], inputs, [out], False, target, threads) if usable else None
 
 
 _single_op = functools.cache(single_op)
 
 
-def _is_readable(tensor: Tensor) -> bool:
-    dtype = tensor._kind.dtype
-    return dtype.name in numerics.ELEMENTS and (dtype is not dtypes.float16 or is_single_or_half(dtype))
-
-
 def elementwise(op: Elementwise, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> Tensor | None:
-    # Halves are compared in their own precision, which a float32 kernel would not do.
-    if op.name not in numerics.OPS or not is_single_or_half(common):
+    signature, arrays, numbers = _sorted_arguments(operands)
+    launch = _plan_elementwise(op, signature, common, out._form or out._find_form(), *setup())
+    if launch is None or (out._storage is not None and not _is_safe_target(out, operands)):
         return None
-    if (op.promote is Promote.TO_BOOL and common is not dtypes.float32) or out.dtype not in (common, dtypes.bool_):
-        return None
-    arguments = _sorted_arguments(operands)
-    traced = arguments and _traced(_single_op(op.name), arguments[0], ())
-    if not arguments or not traced:
-        return None
-    _, tensors, numbers = arguments
-    usable = all(map(_is_readable, tensors)) and _is_safe_target(out, tensors)
-    return out if usable and _run(traced, tensors, numbers, [out], False) else None
+    launch(*arrays, out._array, *numbers)
+    return out
 
 
 def reduction(name: str) -> Callable[..., Tensor | None]:
@@ -249,12 +251,17 @@ def _itself(value: Any) -> Any:
     return value
 
 
-def copy(out: Tensor, source: Tensor) -> Tensor | None:
-    if not (is_single_or_half(out._kind.dtype) and _is_readable(source) and _is_safe_target(out, [source])):
+@planned
+def _plan_copy(source: Form, out: Form, target: Target, threads: int) -> Launch | None:
+    if not (is_single_or_half(out.dtype) and _is_readable(source.dtype)):
         return None
-    launch = plan_transpose(*describe([source, out]), *setup())
-    if launch is not None and not np.may_share_memory(out._array, source._array):
-        launch(source._array, out._array)
-        return out
-    traced = _traced(_itself, (TENSOR,), ())
-    return out if traced and _run(traced, [source], [], [out], False) else None
+    expression = trace(_itself, (TENSOR,), {})[0]
+    return plan_transpose(source, out, target, threads) or _launch(expression, [source], [out], False, target, threads)
+
+
+def copy(out: Tensor, source: Tensor) -> Tensor | None:
+    launch = _plan_copy(*forms([source, out]), *setup())
+    if launch is None or not _is_safe_target(out, [source]):
+        return None
+    launch(source._array, out._array)
+    return out

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy import ndarray
+
 from flowcompat._codegen import target
 from flowcompat._codegen.ir import F32, F64, I64, Code, Pointer, Value
 from flowcompat._core import dtypes
-from flowcompat._core.backend import Shape, host_address
-from flowcompat._core.tensor import Tensor
-from flowcompat._devices.cpu.pool import native_address, pool
-
-Operand = tuple[dtypes.dtype, Shape, Shape]  # dtype, shape and strides
+from flowcompat._core.backend import DATA_FIELD, Array, host_address
+from flowcompat._devices.cpu.pool import REQUEST_WORDS, native_address, pool
 
 planned = functools.lru_cache(maxsize=2048)
 _MOST_SCRATCH = 1 << 34
@@ -32,8 +33,9 @@ class Kernel(Code):
         self.size_names: list[str] = []
 
     def array(self, element: str = F32) -> Pointer:
+        """A launch passes the array object itself, since reading its data pointer costs far more in Python."""
         self.formats += "Q"
-        return self.pointer_at(self._operands[len(self.formats) - 1], element)
+        return self.pointer_at(self.pointer_at(self._operands[len(self.formats) - 1] + DATA_FIELD, I64)[0], element)
 
     def number(self) -> Value:
         self.formats += "d"
@@ -69,36 +71,44 @@ class Kernel(Code):
             values.append(given[int(place)] if place else given)
         if tasks >= 1 << 31 or scratch >= _MOST_SCRATCH:
             raise RuntimeError(f"{self.title}: the sizes {sizes} are too large to compute with")
-        return Launch(self, struct.pack(f"{len(values)}q", *values), tasks, round_up(4 * scratch, 64))
+        return Launch(self, np.array(values, np.int64), tasks, round_up(4 * scratch, 64))
+
+
+_NULL = ctypes.create_string_buffer(DATA_FIELD + 8)  # reads as an array whose data pointer is null
 
 
 class Launch:
     """A kernel with its sizes. Call it with the arrays, or None, and then the numbers."""
 
-    def __init__(self, kernel: Kernel, sizes: bytes, tasks: int, scratch_bytes: int) -> None:
-        self.address, self.sizes, self.tasks, self.scratch_bytes = kernel.address, sizes, tasks, scratch_bytes
-        self.pack, self.arrays = struct.Struct(kernel.formats).pack, kernel.formats.count("Q")
+    def __init__(self, kernel: Kernel, sizes: Array, tasks: int, scratch_bytes: int) -> None:
+        self.sizes, self.arrays = sizes, kernel.formats.count("Q")
+        pack = struct.Struct("Q" * REQUEST_WORDS + kernel.formats).pack
+        self.start = (pack, scratch_bytes, tasks, kernel.address, host_address(sizes))
 
     def __call__(self, *operands: Any) -> None:
-        addresses = [0 if array is None else host_address(array) for array in operands[: self.arrays]]
-        pool.run(
-            self.address, self.pack(*addresses, *operands[self.arrays :]), self.sizes, self.tasks, self.scratch_bytes
-        )
+        words = list(operands)
+        for place in range(self.arrays):
+            array = operands[place]
+            words[place] = id(array) if type(array) is ndarray else _stand_in(array)
+        pool.run(*self.start, *words)
+
+
+def _stand_in(array: Any) -> int:
+    if array is not None:
+        host_address(array)  # raises for a tensor whose storage is gone
+        raise TypeError(f"a kernel cannot read a {type(array).__name__}")
+    return ctypes.addressof(_NULL)
 
 
 def setup() -> tuple[target.Target, int]:
     """What every plan depends on besides its op: the vector shape and the number of threads."""
-    return target.current(), pool.threads
+    return target.forced or target.native(), pool.threads
 
 
 @functools.cache
 def is_single_or_half(dtype: dtypes.dtype) -> bool:
     """Whether kernels, which compute in float32, can read and write this dtype with no loss."""
     return dtype in (dtypes.float32, dtypes.bfloat16) or (dtype is dtypes.float16 and target.host().converts_float16)
-
-
-def describe(tensors: Sequence[Tensor]) -> tuple[Operand, ...]:
-    return tuple([(tensor._kind.dtype, *tensor._layout()) for tensor in tensors])
 
 
 def divide_up(count: int, divisor: int) -> int:

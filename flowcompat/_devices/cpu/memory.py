@@ -1,9 +1,14 @@
-"""Reuses large buffers. Fresh memory from the system costs a page fault for every 4 KiB that is first touched."""
+"""Cuts large arrays out of segments that are kept. Fresh memory costs a page fault for every page first touched.
+
+Segments are large enough for numpy to ask for huge pages, which also spares most misses in the address cache.
+"""
 
 from __future__ import annotations
 
-import collections
+import bisect
 import math
+import threading
+import time
 import weakref
 from typing import Any
 
@@ -12,61 +17,93 @@ import numpy as np
 from flowcompat._core.backend import Array, Shape, host_address
 
 _POOLED_FROM = 1 << 16  # bytes; malloc reuses smaller blocks well enough
-_ALIGNMENT = 64
-_SPARE = 1 << 27  # bytes of idle buffers that are always tolerated
+_SEGMENT = 1 << 27  # at least; only the pages that are touched count as memory in use
+_GRAIN = 1 << 12
+_IDLE_SECONDS = 10.0  # after which an unused segment goes back to the system
+
+
+class _Segment:
+    def __init__(self, size: int) -> None:
+        self.memory, self.size = np.empty(size + _GRAIN, np.uint8), size
+        address = host_address(self.memory)
+        self.start = address + -address % _GRAIN
+        self.bytes = self.memory.data[self.start - address :]
+        self.idle_since: float | None = None
 
 
 class Buffers:
-    """Every step is one atomic list or dict operation, since buffers come back from any thread at any moment."""
+    """Best fit, joining neighbours that are free. Each step takes before it gives, so Ctrl-C can only lose a block."""
 
     def __init__(self) -> None:
-        self._idle: dict[int, list[Array]] = collections.defaultdict(list)  # by size; the latest is warmest
-        self._lent: dict[int, tuple[weakref.ref[Any], Array]] = {}
-        self._returned: collections.deque[weakref.ref[Any]] = collections.deque()
-        self._peak = 0
+        self._lock = threading.Lock()
+        self._segments: list[_Segment] = []
+        self._by_size: list[tuple[int, int]] = []  # free blocks, as (size, address)
+        self._starting: dict[int, tuple[int, _Segment]] = {}  # the same, by address
+        self._ending: dict[int, int] = {}  # and their addresses, by their ends
+        self._lent: dict[int, tuple[weakref.ref[Any], int, int, _Segment]] = {}
+        self._returned: list[weakref.ref[Any]] = []
 
     def empty(self, shape: Shape, array_type: Any) -> Array:
-        array_type = np.dtype(array_type)
         size = math.prod(shape) * array_type.itemsize
-        if size < _POOLED_FROM:
+        # The lock is only ever tried, since a `__del__` may make a tensor in the middle of this.
+        if size < _POOLED_FROM or self._lock.locked():
             return np.empty(shape, array_type)
-        block = self._take(size)
-        # Every view keeps the first array of its chain alive, and the memoryview makes this one the first.
-        lease = np.frombuffer(block.data, np.uint8)
-        # A built-in as the callback: Python code there would swallow a Ctrl-C that came at that moment.
-        reference = weakref.ref(lease, self._returned.append)
-        self._lent[id(reference)] = reference, block
+        size += -size % _GRAIN
+        with self._lock:
+            while self._returned:
+                self._free(*self._lent.pop(id(self._returned.pop()))[1:])
+            address, segment = self._take(size)
+            # Every view keeps the first array of its chain alive, and the memoryview makes this one the first.
+            lease = np.frombuffer(segment.bytes, np.uint8, size, address - segment.start)
+            # A built-in as the callback: Python code there would swallow a Ctrl-C that came at that moment.
+            reference = weakref.ref(lease, self._returned.append)
+            self._lent[id(reference)] = reference, address, size, segment
         return np.ndarray(shape, array_type, lease)
 
-    def _take(self, size: int) -> Array:
-        step = 1 << (size.bit_length() - 5)  # sixteen sizes to each doubling
-        size = -(-size // step) * step
-        self._take_back()
-        try:
-            return self._idle[size].pop()
-        except IndexError:
-            self._make_room(size)
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -host_address(raw) % _ALIGNMENT
-        return raw[start : start + size]
+    def _take(self, size: int) -> tuple[int, _Segment]:
+        place = bisect.bisect_left(self._by_size, (size, 0))
+        if place < len(self._by_size):
+            address = self._by_size[place][1]
+            room, segment = self._unlist(address)
+        else:
+            self._drop_idle(0)
+            segment = _Segment(max(size, _SEGMENT))
+            self._segments.append(segment)
+            address, room = segment.start, segment.size
+        segment.idle_since = None
+        if room > size:
+            self._list(address + size, room - size, segment)
+        return address, segment
 
-    def _take_back(self) -> None:
-        try:
-            while self._returned:
-                block = self._lent.pop(id(self._returned.popleft()))[1]
-                self._idle[block.size].append(block)
-        except IndexError:  # another thread took the last one
-            pass
+    def _free(self, address: int, size: int, segment: _Segment) -> None:
+        if address + size in self._starting:
+            size += self._unlist(address + size)[0]
+        if address in self._ending:
+            address = self._ending[address]
+            size += self._unlist(address)[0]
+        self._list(address, size, segment)
+        if size == segment.size:
+            segment.idle_since = time.monotonic()
+            self._drop_idle(_IDLE_SECONDS)
 
-    def _make_room(self, size: int) -> None:
-        """Before growing, drop idle buffers until all that we hold is little more than the most ever in use."""
-        in_use = size + sum(block.size for _, block in list(self._lent.values()))
-        self._peak = max(self._peak, in_use)
-        excess = in_use + sum(each * len(blocks) for each, blocks in list(self._idle.items())) - self._peak - _SPARE
-        for each, blocks in sorted(self._idle.items()):
-            count = min(len(blocks), max(0, -(-excess // each)))
-            del blocks[:count]
-            excess -= count * each
+    def _list(self, address: int, size: int, segment: _Segment) -> None:
+        self._starting[address] = size, segment
+        self._ending[address + size] = address
+        bisect.insort(self._by_size, (size, address))
+
+    def _unlist(self, address: int) -> tuple[int, _Segment]:
+        size, segment = self._starting[address]
+        place = bisect.bisect_left(self._by_size, (size, address))
+        if self._by_size[place : place + 1] == [(size, address)]:
+            del self._by_size[place]
+        self._ending.pop(address + size, None)
+        return self._starting.pop(address)
+
+    def _drop_idle(self, seconds: float) -> None:
+        now = time.monotonic()
+        for segment in [each for each in self._segments if each.idle_since and now - each.idle_since >= seconds]:
+            self._segments.remove(segment)
+            self._unlist(segment.start)
 
 
 buffers = Buffers()

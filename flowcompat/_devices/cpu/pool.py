@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,8 @@ from flowcompat._core.backend import host_address
 # Words of the board. Those that different threads write lie on different cache lines.
 _KERNEL, _OPERANDS, _SIZES, _SCRATCH, _SCRATCH_BYTES, _THREADS = range(6)
 _ROUND, _STOP, _UNFINISHED, _RUNS, _LINE = 16, 17, 32, 48, 16
+# A launch is one block of words: board, scratch, scratch bytes for each thread, tasks, kernel, sizes, then the operands.
+REQUEST_WORDS = 6
 _SPINS = 50_000  # about a millisecond: longer than the Python between two ops, shorter than anyone would notice
 
 
@@ -62,9 +65,9 @@ def _drain(board: Pointer, thread: Any) -> None:
 
 def _launch() -> Routine:
     code = Code("launch")
-    board = code.pointer_parameter(I64)
-    words = code.integer_parameters(5)
-    (tasks,) = code.integer_parameters(1)
+    request = code.pointer_parameter(I64)
+    board, tasks = code.pointer_at(request[0], I64), request[3]
+    words = [request[4], (request + REQUEST_WORDS).address(), request[5], request[1], request[2]]
     with code.when(board.address().equals(0)):  # alone
         kernel, operands, sizes, scratch = (code.pointer_at(word, I8) for word in words[:4])
         with code.loop(tasks) as task:
@@ -108,9 +111,11 @@ def native_address(routine: Routine) -> int:
 
 @functools.cache
 def _entry_points() -> tuple[Callable[..., None], Callable[..., None]]:
-    word, block = ctypes.c_int64, ctypes.c_char_p
-    launch = ctypes.CFUNCTYPE(None, word, word, block, block, word, word, word)(native_address(_launch()))
-    return launch, ctypes.CFUNCTYPE(None, word, word)(native_address(_serve()))
+    launch = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(native_address(_launch()))
+    return launch, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(native_address(_serve()))
+
+
+_current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else lambda: -1
 
 
 class _Crew:
@@ -123,12 +128,14 @@ class _Crew:
         self.address = host_address(self.board)
         self.board[_THREADS] = threads
         self.sleepers: list[threading.Lock] = []
+        self.avoided = -1
         self.workers: list[threading.Thread] = []
         with contextlib.suppress(RuntimeError):  # no more threads are to be had, as when Python is shutting down
             for number in range(1, threads):
                 worker = threading.Thread(target=self._work, args=(number,), name=f"flowcompat-{number}", daemon=True)
                 worker.start()
                 self.workers.append(worker)
+        self.keep_off_this_core()
 
     def _work(self, number: int) -> None:
         serve, bell = _entry_points()[1], threading.Lock()
@@ -139,7 +146,17 @@ class _Crew:
             if not self.board[_STOP]:
                 bell.acquire()
 
+    def keep_off_this_core(self) -> None:
+        """Linux likes to wake a thread on its waker's core, where the two can take turns for a long time."""
+        core = _current_core()
+        if core != self.avoided:
+            self.avoided = core
+            with contextlib.suppress(OSError):
+                for worker in self.workers:
+                    os.sched_setaffinity(worker.native_id or 0, os.sched_getaffinity(0) - {core})
+
     def wake(self) -> None:
+        self.keep_off_this_core()
         while self.sleepers:
             self.sleepers.pop().release()
 
@@ -158,14 +175,14 @@ def _default_threads() -> int:
 
 
 class _Scratch(threading.local):
-    """Working memory for the launches of one calling thread."""
+    """Working memory for the launches of one calling thread: its size, its address and its array."""
 
-    memory: Any = None
-    address = capacity = 0
+    held: tuple[int, int, Any] = (0, 0, None)
 
-    def reserve(self, size: int) -> None:
-        self.memory = np.empty(size + 64, np.uint8)
-        self.address, self.capacity = -(-host_address(self.memory) // 64) * 64, size
+    def reserve(self, size: int) -> tuple[int, int, Any]:
+        memory = np.empty(max(size + 64, 1 << 23), np.uint8)  # large enough for huge pages
+        self.held = memory.size - 64, -(-host_address(memory) // 64) * 64, memory
+        return self.held
 
 
 class Pool:
@@ -175,16 +192,15 @@ class Pool:
         self._busy = threading.Lock()
         self._scratch = _Scratch()
 
-    def run(self, kernel: int, operands: bytes, sizes: bytes, tasks: int, scratch_bytes: int) -> None:
-        """Call `kernel(operands, sizes, task, scratch)` for each task, with `scratch_bytes` for each thread."""
-        launch, scratch, threads = _entry_points()[0], self._scratch, self.threads
-        if scratch_bytes * threads > scratch.capacity:
-            scratch.reserve(scratch_bytes * threads)
-        # Shutdown frees thread-local data, even under a daemon thread that is in a kernel. It leaves frames alone.
-        _held = scratch.memory
+    def run(self, pack: Callable[..., bytes], scratch_bytes: int, tasks: int, *words: Any) -> None:
+        """Call `kernel(operands, sizes, task, scratch)` for each task. `words` are the rest of the request."""
+        # In a local, since shutdown frees thread-local data even under a daemon thread that is in a kernel.
+        threads, scratch = self.threads, self._scratch.held
+        if scratch_bytes * threads > scratch[0]:
+            scratch = self._scratch.reserve(scratch_bytes * threads)
         # While another thread of the program has the workers, this one does its own tasks.
         if tasks == 1 or threads == 1 or self._busy.locked():
-            launch(0, kernel, operands, sizes, scratch.address, 0, tasks)
+            _entry_points()[0](pack(0, scratch[1], 0, tasks, *words))
             return
         with self._busy:
             crew = self._crew
@@ -193,7 +209,7 @@ class Pool:
                 crew = self._crew = _Crew(threads)
             if crew.sleepers:
                 crew.wake()
-            launch(crew.address, kernel, operands, sizes, scratch.address, scratch_bytes, tasks)
+            _entry_points()[0](pack(crew.address, scratch[1], scratch_bytes, tasks, *words))
 
     def _dismiss(self) -> None:
         crew, self._crew = self._crew, None

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from flowcompat._codegen.numerics import ELEMENTS, narrow
 from flowcompat._codegen.target import Target
 from flowcompat._core import dtypes
-from flowcompat._core.backend import CPU, Array, Shape
+from flowcompat._core.backend import CPU, Array
+from flowcompat._core.form import Form
 from flowcompat._core.geometry import broadcast_strides, contiguous_strides
 from flowcompat._core.mutation import assign, converted
 from flowcompat._core.primitive import Spec
@@ -32,7 +33,6 @@ from flowcompat._devices.cpu.kernel import (
     split_index,
 )
 
-Layout = tuple[Shape, Shape]
 _FEW_ROWS = 4
 
 
@@ -125,15 +125,17 @@ def _with_unit_strides(matrix: Matrix, rows: int, columns: int) -> Matrix:
 
 @planned
 def _plan(
-    shape: Shape, left: Layout, right: Layout, addend: Layout | None, dtype: str, target: Target, threads: int
+    spec: Spec, addend: Form | None, left: Form, right: Form, target: Target, threads: int
 ) -> Callable[..., None] | None:
+    shape, dtype, depth = spec.shape, spec.dtype.name, left.shape[-1]
     *batch, rows, columns = shape
-    depth = left[0][-1]
+    if not is_single_or_half(spec.dtype):
+        return None
     strides = [
-        broadcast_strides(*left, (*batch, rows, depth)),
-        broadcast_strides(*right, (*batch, depth, columns)),
+        broadcast_strides(left.shape, left.strides, (*batch, rows, depth)),
+        broadcast_strides(right.shape, right.strides, (*batch, depth, columns)),
         contiguous_strides(shape),
-        (0,) * len(shape) if addend is None else broadcast_strides(*addend, shape),
+        (0,) * len(shape) if addend is None else broadcast_strides(addend.shape, addend.strides, shape),
     ]
     # Rows count as one more batch dimension, so that those batches which share the right operand become rows.
     along_rows = [each[:-1] if place != 1 else (*each[:-2], 0) for place, each in enumerate(strides)]
@@ -179,20 +181,20 @@ def float32_array(tensor: Tensor | None) -> Array:
 
 
 def as_specified(result: Tensor, spec: Spec) -> Tensor:
-    """A contiguous result, in the dtype and the layout that the op's rule asks for."""
-    return result if result._kind.dtype is spec.dtype and spec.strides is None else assign(spec.allocate(CPU), result)
+    """A result, in the dtype and the layout that the op's rule asks for."""
+    laid_out = result._kind.contiguous if spec.strides is None else result._layout()[1] == spec.strides
+    return result if laid_out and result._kind.dtype is spec.dtype else assign(spec.allocate(CPU), result)
 
 
 _FLOAT32 = CPU.kinds[dtypes.float32]
 
 
 def product(spec: Spec, addend: Tensor | None, input: Tensor, other: Tensor) -> Tensor | None:
-    work = math.prod(spec.shape) * input._array.shape[-1]
-    if work < policy.elementwise or not is_single_or_half(spec.dtype):
+    if math.prod(spec.shape) * input._array.shape[-1] < policy.elementwise or spec.dtype.opmath is not dtypes.float32:
         return None
     addend = None if addend is None else as_float32(addend)
-    layouts = input._layout(), other._layout(), None if addend is None else addend._layout()
-    launch = _plan(spec.shape, *layouts, spec.dtype.name, *setup())
+    added = None if addend is None else addend._form or addend._find_form()
+    launch = _plan(spec, added, input._form, other._form, *setup())
     if launch is None:
         return None
     result = spec.allocate(CPU)

@@ -7,16 +7,15 @@ import math
 
 from flowcompat._codegen.numerics import ELEMENTS
 from flowcompat._codegen.target import Target
+from flowcompat._core.form import Form
 from flowcompat._core.geometry import broadcast_strides
 from flowcompat._devices.cpu.kernel import (
     Kernel,
     Launch,
-    Operand,
     divide_up,
     dot,
     merge_dims,
     padded_loops,
-    planned,
     split_index,
 )
 from flowcompat._devices.cpu.tiles import copy_block
@@ -41,14 +40,13 @@ def _kernel(target: Target, source_dtype: str, dtype: str) -> Kernel:
     return k
 
 
-@planned
-def plan_transpose(source: Operand, out: Operand, target: Target, threads: int) -> Launch | None:
+def plan_transpose(source: Form, out: Form, target: Target, threads: int) -> Launch | None:
     """None if this copy is no transposition, or one of too few rows."""
-    shape = out[1]
-    strides = [broadcast_strides(*source[1:], shape), out[2]]
-    loops = merge_dims(shape, strides, sorted(range(len(shape)), key=lambda dim: -out[2][dim]))
+    shape = out.shape
+    strides = [broadcast_strides(source.shape, source.strides, shape), out.strides]
+    loops = merge_dims(shape, strides, sorted(range(len(shape)), key=lambda dim: -out.strides[dim]))
     rows = next((loop for loop in loops[:-1] if loop[1] == 1), None)
-    if rows is None or rows[0] < target.lanes or len(loops) > _OUTER_LOOPS + 2 or not source[0].is_floating_point:
+    if rows is None or rows[0] < target.lanes or len(loops) > _OUTER_LOOPS + 2 or not source.dtype.is_floating_point:
         return None
     columns = loops.pop()
     if columns[1] <= 1 or columns[2] != 1 or columns[0] < 4:
@@ -57,7 +55,7 @@ def plan_transpose(source: Operand, out: Operand, target: Target, threads: int) 
     sizes, reads, writes = zip(*padded_loops(loops, _OUTER_LOOPS, 2), rows, columns)
     blocks = math.prod(sizes[:-2]) * divide_up(rows[0], _ROWS) * divide_up(columns[0], _COLUMNS)
     per_task = max(2, blocks // (16 * threads))
-    kernel = _kernel(target, source[0].name, out[0].name)
+    kernel = _kernel(target, source.dtype.name, out.dtype.name)
     return kernel.launch(
         divide_up(blocks, per_task), sizes=sizes, reads=reads, writes=writes, blocks=blocks, per_task=per_task
     )

@@ -68,7 +68,7 @@ class CudaBackend(Backend):
     def empty(self, shape: Shape, array_type: Any) -> Array:
         return self.run(self.xp.empty, shape, _supported(array_type))
 
-    def window(self, memory: Array, shape: Shape, array_type: Any, offset: int, strides: Shape) -> Array:
+    def window(self, shape: Shape, array_type: Any, memory: Array, offset: int, strides: Shape) -> Array:
         return self.xp.ndarray(shape, _supported(array_type), memory.data + offset, strides)
 
     def upload(self, array: np.ndarray[Any, Any]) -> Array:
