@@ -136,6 +136,37 @@ def log1p(x: Value) -> Value:
     return (rounded.equals(1.0) | x.equals(math.inf)).select(x, corrected)
 
 
+# The first 203 binary digits of 1 / pi, in pieces short enough that their products with a float32 are exact in float64.
+_INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820FF28B1D5
+_INVERSE_PI_PIECES = [(_INVERSE_PI >> (224 - 29 * n)) % 2**29 / 2 ** (29 * n) for n in range(1, 8)]
+
+
+def _sine_over_turn(z: float) -> float:
+    return math.sin(math.pi * math.sqrt(z)) / math.sqrt(z)
+
+
+def _sine(x: Value, phase: float) -> Value:
+    """sin(x + pi * phase). Whole turns are taken off exactly, however large x is."""
+    wide = x.to(F64)
+    half_turns: Any = phase
+    for piece in _INVERSE_PI_PIECES:
+        part = wide * piece
+        half_turns = (part * 0.5).apply("rint").times_plus(-2.0, part) + half_turns
+    whole = half_turns.apply("rint")
+    rest = (half_turns - whole).to(F32)
+    sine = rest * _polynomial(rest * rest, _fit(_sine_over_turn, 0.0, 0.25, 5))
+    odd = (whole.to(F32) + _ROUNDER).bits_as(I32) << 31
+    return (sine.at_most(1.0).at_least(-1.0).bits_as(I32) ^ odd).bits_as(F32)
+
+
+def sin(x: Value) -> Value:
+    return (x.apply("fabs") < 2.0**-12).select(x, _sine(x, 0.0))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 0.5)
+
+
 def isnan(x: Value) -> Value:
     return x.differs(x)
 
@@ -151,7 +182,7 @@ def minimum(x: Value, y: Value) -> Value:
 
 # By op name. Operands are floats, apart from the conditions of the last few.
 OPS: dict[str, Callable[..., Value]] = {
-    **{f.__name__: f for f in (exp, expm1, tanh, sigmoid, erf, log, log1p, isnan)},
+    **{f.__name__: f for f in (exp, expm1, tanh, sigmoid, erf, log, log1p, sin, cos, isnan)},
     "maximum": maximum,
     "minimum": minimum,
     "clamp": lambda x, low, high: minimum(maximum(x, low), high),
@@ -182,4 +213,6 @@ OPS: dict[str, Callable[..., Value]] = {
     "not": lambda x: ~x,
 }
 CONDITIONS = {"where": 1, "masked_fill": 1, "and": 2, "or": 2, "not": 1}  # how many leading operands are masks
-COSTLY = frozenset(["exp", "expm1", "tanh", "sigmoid", "erf", "log", "log1p"])  # and these exist for float32 only
+COSTLY = frozenset(
+    ["exp", "expm1", "tanh", "sigmoid", "erf", "log", "log1p", "sin", "cos"]
+)  # and these exist for float32 only

@@ -34,22 +34,22 @@ class Formula:
 
     def update(self, targets: Sequence[Tensor], *args: Any, **constants: Any) -> None:
         """Write the results into `targets`, which may be among the arguments. Autograd records nothing."""
-        with setting(grad=False):
-            for target in targets:
-                check_writable(target, recorded=False)
-            if self._generated(targets, args, constants) is None:
+        for target in targets:
+            check_writable(target, recorded=False)
+        if self._generated(targets, args, constants) is None:
+            with setting(grad=False):
                 results = self._reference(args, constants)
                 results = [results] if isinstance(results, Tensor) else results
                 results = [each.clone() if any(each is arg for arg in args) else each for each in results]
-                for target, result in zip(targets, results, strict=True):
-                    check_fits(target, result._array.shape, result.dtype)
-                    assign(target, result)
+            for target, result in zip(targets, results, strict=True):
+                check_fits(target, result._array.shape, result.dtype)
+                assign(target, result)
         for target in targets:
             note_write(target)
 
     def _generated(self, targets: Sequence[Tensor] | None, args: Sequence[Any], constants: dict[str, Any]) -> Any:
         first = args[0]
-        if first._array.size < policy.fused or (state.grad and any_requires_grad(args)):
+        if first._array.size < policy.fused or (targets is None and state.grad and any_requires_grad(args)):
             return None
         tuned = first._kind.backend.tuned.get("formula")
         return tuned and tuned(self.body, targets, args, constants)

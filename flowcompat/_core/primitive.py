@@ -83,6 +83,8 @@ class Primitive:
     def __init__(self, kernel: Function, rule: Function, node: str, grads: Rules | None, widen: bool) -> None:
         self.name = kernel.__name__.strip("_")
         self.kernel, self.rule, self.widen = kernel, rule, widen
+        # From the arguments after the first, the only dimensions that it works along. The others can be shared out.
+        self.along: Function | None = None
         self.derivative = None if grads is None else Derivative(node, parameters_of(kernel)[1:], grads)
 
     def __call__(self, *args: Any) -> Any:
@@ -100,6 +102,8 @@ class Primitive:
                 raise NotImplementedError(f"{self.name}: the result's shape depends on data, which meta tensors lack")
             return spec.allocate(META) if type(spec) is Spec else tuple(each.allocate(META) for each in specs)
         result = self._tuned(backend, spec, args)
+        if result is None and self.along is not None and "along" in backend.tuned:
+            result = backend.tuned["along"](self, spec, args)
         return backend.run(self._reference, backend, spec, args) if result is None else result
 
     def _tuned(self, backend: Backend, spec: Any, args: Sequence[Any]) -> Any:
@@ -155,12 +159,13 @@ class Frequent(Primitive):
         super().__init__(*record)
         self._plans = Memo()
 
-    def _plan(self, args: Sequence[Any]) -> tuple[Backend, Spec, bool]:
-        """The last says whether numpy can take the arrays as they are, and gives the result in its final form."""
+    def _plan(self, args: Sequence[Any]) -> tuple[Backend, Spec, bool, int]:
+        """Then whether numpy takes the arrays as they are and gives the final form, and the operands' elements."""
         backend, spec = common_backend(self.name, args), self.rule(*args)
         spec.form = form_of(backend, spec.dtype, spec.shape, spec.strides)
+        elements = sum(arg._array.size for arg in args if isinstance(arg, Tensor))
         narrow = any(arg.dtype.opmath is not arg.dtype for arg in args if isinstance(arg, Tensor))
-        return backend, spec, backend is CPU and spec.form.is_plain and not narrow
+        return backend, spec, backend is CPU and spec.form.is_plain and not narrow, elements
 
     def __call__(self, *args: Any) -> Any:
         forms, arrays, tracked = [], [], False
@@ -173,11 +178,11 @@ class Frequent(Primitive):
                 forms.append(arg)
                 arrays.append(arg)
         key = tuple(forms)
-        backend, spec, direct = self._plans.get(key) or self._plans.keep(key, self._plan(args))
+        backend, spec, direct, elements = self._plans.get(key) or self._plans.keep(key, self._plan(args))
         node = self.derivative.begin(args) if tracked and state.grad and self.derivative else None
         if not direct:
             result = self.compute(backend, spec, args)
-        elif (result := self._tuned(backend, spec, args)) is None:
+        elif elements < policy.layers or (result := self._tuned(backend, spec, args)) is None:
             array = QUIET.copy().run(self.kernel, np, *arrays)
             exact = type(array) is np.ndarray and array.dtype is spec.dtype.numpy and array.flags.c_contiguous
             result = wrap(array, spec.form.kind, spec.form) if exact else CPU.run(self._adopt, array, spec, CPU, ())

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 
@@ -32,15 +31,23 @@ class ThreadState(threading.local):
 state = ThreadState()
 
 
-@contextlib.contextmanager
-def setting(**values: Any) -> Iterator[None]:
-    """Change this thread's state for a block."""
-    before = {name: getattr(state, name) for name in values}
-    vars(state).update(values)
-    try:
-        yield
-    finally:
-        vars(state).update(before)
+class setting:
+    """Changes this thread's state for a block. A class, since a generator would cost three times as much."""
+
+    __slots__ = ("before", "values")
+
+    def __init__(self, **values: Any) -> None:
+        self.values = values
+
+    def __enter__(self) -> None:
+        own = state.__dict__
+        self.before = own.copy()
+        own.update(self.values)
+
+    def __exit__(self, *exception: object) -> None:
+        own = state.__dict__
+        for name in self.values:
+            own[name] = self.before[name] if name in self.before else getattr(ThreadState, name)
 
 
 class Interception:
@@ -78,18 +85,18 @@ interception = Interception()
 class KernelPolicy:
     """From how many elements on generated code is used instead of the reference kernels."""
 
-    __slots__ = ("elementwise", "fused", "name")
+    __slots__ = ("elementwise", "fused", "layers", "name")
 
     def __init__(self) -> None:
         self.choose(os.environ.get("FLOWCOMPAT_KERNELS") or "auto")
 
     def choose(self, name: str) -> None:
-        thresholds = {"auto": (1 << 15, 1 << 8), "always": (1, 1), "reference": (sys.maxsize, sys.maxsize)}
+        thresholds = {"auto": (1 << 15, 1 << 8, 8), "always": (1, 1, 1), "reference": (sys.maxsize,) * 3}
         if name not in thresholds:
             raise ValueError(f"FLOWCOMPAT_KERNELS must be one of {', '.join(thresholds)}, but is {name!r}")
         self.name = name
-        # One numpy call is hard to beat on small input. A fused kernel replaces many, so it pays off sooner.
-        self.elementwise, self.fused = thresholds[name]
+        # One numpy call is hard to beat on small input. A fused kernel replaces many, so it nearly always pays.
+        self.elementwise, self.layers, self.fused = thresholds[name]
 
 
 policy = KernelPolicy()

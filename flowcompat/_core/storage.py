@@ -21,12 +21,23 @@ _BYTE = np.dtype(np.uint8)
 class UntypedStorage:
     """A block of bytes on one device, shared by a tensor and its views."""
 
-    __slots__ = ("__weakref__", "_backend", "_exports", "_memory", "_parent", "_resizable", "_writes", "shared")
+    __slots__ = (
+        "__weakref__",
+        "_backend",
+        "_derived",
+        "_exports",
+        "_memory",
+        "_parent",
+        "_resizable",
+        "_writes",
+        "shared",
+    )
     _backend: Backend
     _memory: Array  # contiguous, of any shape and type
     _writes: int  # how often we wrote to it: what is derived from it and kept is keyed on this
     _exports: set[Any] | None  # weak references to whatever can write to it unseen
     _parent: UntypedStorage | None  # what it was sliced from, which then keeps both counts
+    _derived: Any  # the stamp, and what kernels computed from the contents at that stamp
     _resizable: bool
     shared: Any  # the handle by which other processes reach it
 
@@ -41,7 +52,7 @@ class UntypedStorage:
         self = object.__new__(cls)
         self._memory, self._backend, self._resizable = memory, backend, True
         self._writes = 0
-        self._exports = self._parent = self.shared = None
+        self._derived = self._exports = self._parent = self.shared = None
         return self
 
     @classmethod

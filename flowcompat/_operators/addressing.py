@@ -38,6 +38,8 @@ def outlier(index: Tensor, low: int, end: int) -> int | None:
         least, most = min(values), max(values)
     else:
         array = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+        if low == 0 and int(backend.run(array.view(f"u{array.itemsize}").max)) < end:
+            return None  # in one pass, since negative numbers are huge when unsigned
         least, most = int(backend.run(array.min)), int(backend.run(array.max))
     return most if most >= end else least if least < low else None
 

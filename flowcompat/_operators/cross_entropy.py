@@ -14,87 +14,107 @@ from typing import Any
 
 from flowcompat._core import dtypes
 from flowcompat._core.autograd.graph import requires_grad
-from flowcompat._core.backend import Array, Shape
+from flowcompat._core.backend import Backend, Shape
 from flowcompat._core.dispatch import composite
 from flowcompat._core.formula import formula
-from flowcompat._core.primitive import Spec, fused, primitive
+from flowcompat._core.primitive import common_backend, fused
 from flowcompat._core.state import state
 from flowcompat._core.tensor import Tensor
+from flowcompat._operators.addressing import counting, outlier
 from flowcompat._operators.layer_arguments import require_dtype_of, require_floating
 from flowcompat._operators.loss_reduction import chosen, reduced
 from flowcompat._operators.matmul import linear
 
 
-def _target_specs(target: Tensor, classes: int, ignore_index: int) -> tuple[Spec, Spec]:
-    if target.dtype not in (dtypes.int64, dtypes.uint8):
-        raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype.label}")
-    return Spec(target.shape, dtypes.int64), Spec(target.shape, dtypes.bool_)
-
-
-@primitive(_target_specs)
-def _read_targets(xp: Any, target: Array, classes: int, ignore_index: int) -> tuple[Array, Array]:
-    """Classes that are safe to index with, and which of them stand in for ignored ones."""
-    ignored = target == ignore_index
-    index = xp.where(ignored, 0, target)
-    wrong = (index < 0) | (index >= classes)
-    if wrong.any():
-        raise IndexError(f"Target {int(target[wrong][0])} is out of bounds.")
-    return index, ignored
-
-
 class _Targets:
-    """For each sample: its class, whether it is ignored, and its weight. Each keeps the class axis, with size 1."""
+    """For each sample: its class, whether it is ignored, and its weight. Each keeps the class axis, with size 1.
+
+    `ignored` is None if none is, and `weights` if all are 1.
+    """
 
     def __init__(self, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> None:
-        self.index, self.ignored = _read_targets(target.unsqueeze(1), input.shape[1], operator.index(ignore_index))
-        weights = ~self.ignored if weight is None else weight[self.index].masked_fill(self.ignored, 0)
-        self.weights = weights.to(input.dtype.opmath)
+        if target.dtype not in (dtypes.int64, dtypes.uint8):
+            raise RuntimeError(f"expected target dtype to be Long or Byte, but got {target.dtype.label}")
+        common_backend("nll_loss", (input, target, weight))
+        self.index, classes, ignore_index = target.unsqueeze(1).long(), input.shape[1], operator.index(ignore_index)
+        self.ignored = self.weights = None
+        if 0 <= ignore_index < classes or outlier(self.index, 0, classes) is not None:
+            self.ignored = self.index == ignore_index
+            self.index = self.index.masked_fill(self.ignored, 0)
+            if (wrong := outlier(self.index, 0, classes)) is not None:
+                raise IndexError(f"Target {wrong} is out of bounds.")
+            self.weights = (~self.ignored).to(input.dtype.opmath)
+        if weight is not None:
+            self.weights = self._unless_ignored(weight[self.index].to(input.dtype.opmath))
+
+    def _unless_ignored(self, values: Tensor) -> Tensor:
+        return values if self.ignored is None else values.masked_fill(self.ignored, 0)
+
+    def weighted(self, values: Tensor) -> Tensor:
+        return values if self.weights is None else values * self.weights
+
+    def _averaged(self, values: Tensor, reduction: str) -> Tensor:
+        if reduction != "mean":
+            return values
+        return values / (self.index.numel() if self.weights is None else self.weights.sum())
 
     def reduce(self, losses: Tensor, reduction: str) -> Tensor:
-        losses = losses.masked_fill(self.ignored, 0)
-        if reduction == "none":
-            return losses.squeeze(1)
-        return losses.sum() / self.weights.sum() if reduction == "mean" else losses.sum()
+        losses = self._unless_ignored(losses)
+        return losses.squeeze(1).clone() if reduction == "none" else self._averaged(losses.sum(), reduction)
 
     def spread(self, grad: Tensor, reduction: str) -> Tensor:
-        """The gradient of each sample's unweighted loss."""
-        shares = self.weights / self.weights.sum() if reduction == "mean" else self.weights
-        return (shares * (grad.unsqueeze(1) if reduction == "none" else grad)).masked_fill(self.ignored, 0)
+        """The gradient of each sample's unweighted loss, in a shape that broadcasts."""
+        grad = (grad.unsqueeze(1) if reduction == "none" else grad).to(grad.dtype.opmath)
+        return self._unless_ignored(self.weighted(self._averaged(grad, reduction)))
+
+    def as_numbers(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        """All the classes, and the targets, as floats that a formula can compare."""
+        classes = input.shape[1]
+        dtype = dtypes.float32 if classes <= 1 << 24 else dtypes.float64
+        return _class_numbers(classes, input.ndim, dtype, input._kind.backend), self.index.to(dtype)
+
+
+@functools.lru_cache(8)
+def _class_numbers(classes: int, rank: int, dtype: dtypes.dtype, backend: Backend) -> Tensor:
+    return counting(classes, backend, (classes, *[1] * (rank - 2))).to(dtype)
 
 
 @formula
-def _log_partition(input: Tensor, *, dims: Shape) -> tuple[Tensor, Tensor]:
-    """In two parts, since their sum would round away the second when the logits are large."""
+def _log_partition(input: Tensor, classes: Tensor, target: Tensor, *, dims: Shape) -> tuple[Tensor, ...]:
+    """In two parts, since their sum would round away the second when the logits are large. Then the loss."""
     peak = input.amax(dims, keepdim=True)
-    return peak, (input - peak).exp().sum(dims, keepdim=True).log()
+    log_total = (input - peak).exp().sum(dims, keepdim=True).log()
+    return peak, log_total, peak - input.where(classes == target, 0).sum(dims, keepdim=True) + log_total
 
 
 @formula
-def _scaled_probabilities(input: Tensor, peak: Tensor, log_total: Tensor, scale: Tensor) -> Tensor:
-    return (input - peak - log_total).exp() * scale
+def _probability_errors(
+    input: Tensor, classes: Tensor, target: Tensor, peak: Tensor, log_total: Tensor, scale: Tensor
+) -> Tensor:
+    probabilities = (input - peak - log_total).exp()
+    return (probabilities - 1).where(classes == target, probabilities) * scale
 
 
 def _from_log_probabilities(input: Tensor, targets: _Targets, reduction: str) -> Tensor:
-    return targets.reduce(input.gather(1, targets.index) * -targets.weights, reduction).to(input.dtype)
+    picked = input.gather(1, targets.index).to(input.dtype.opmath)
+    return targets.reduce(-targets.weighted(picked), reduction).to(input.dtype)
 
 
 def _log_probability_gradient(grad: Tensor, input_shape: Shape, targets: _Targets, reduction: str) -> Tensor:
-    return grad.new_zeros(input_shape).scatter_(1, targets.index, -targets.spread(grad, reduction).to(grad.dtype))
+    slopes = -targets.spread(grad, reduction).to(grad.dtype).expand(targets.index.shape)
+    return grad.new_zeros(input_shape).scatter_(1, targets.index, slopes)
 
 
-def _from_logits(input: Tensor, partition: tuple[Tensor, Tensor], targets: _Targets, reduction: str) -> Tensor:
-    peak, log_total = partition
-    surprise = peak.to(log_total.dtype) - input.gather(1, targets.index) + log_total
-    return targets.reduce(surprise * targets.weights, reduction).to(input.dtype)
+def _from_logits(input: Tensor, numbers: Any, partition: Any, targets: _Targets, reduction: str) -> Tensor:
+    return targets.reduce(targets.weighted(partition[2]), reduction).to(input.dtype)
 
 
 def _logit_gradient(
-    grad: Tensor, input: Tensor, partition: tuple[Tensor, Tensor], targets: _Targets, reduction: str
+    grad: Tensor, input: Tensor, numbers: Any, partition: Any, targets: _Targets, reduction: str
 ) -> Tensor:
     if state.grad:  # a higher order needs the partition with its history
-        partition = _log_partition(input, dims=(1,))
-    scale = targets.spread(grad, reduction)
-    return _scaled_probabilities(input, *partition, scale).scatter_add_(1, targets.index, -scale.to(input.dtype))
+        partition = _log_partition(input, *numbers, dims=(1,))
+    return _probability_errors(input, *numbers, *partition[:2], targets.spread(grad, reduction))
 
 
 @functools.cache
@@ -190,8 +210,9 @@ def cross_entropy(
     if target.shape == input.shape:
         return _against_probabilities(input, target, weight, ignore_index, reduction, smoothing)
     targets = _checked_targets(input, target, weight, ignore_index)
-    partition = _log_partition(input.detach(), dims=(1,))
-    loss = _recorded(_from_logits, _logit_gradient, input.ndim)(input, partition, targets, reduction)
+    numbers = targets.as_numbers(input)
+    partition = _log_partition(input.detach(), *numbers, dims=(1,))
+    loss = _recorded(_from_logits, _logit_gradient, input.ndim)(input, numbers, partition, targets, reduction)
     if not smoothing:
         return loss
     uniform = targets.reduce(-_weighted_log_softmax(input, weight).mean(1, keepdim=True), reduction)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flowcompat._core.backend import Array, Shape
+from flowcompat._core.backend import Array, Shape, scipy_for
 from flowcompat._core.dispatch import composite
 from flowcompat._core.primitive import Spec, primitive
 from flowcompat._core.tensor import Tensor
@@ -46,8 +46,8 @@ def complex_transform(xp: Any, input: Array, dims: Shape, damping: float, forwar
     if not dims:
         return input
     if forward:
-        return xp.fft.fftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
-    return xp.fft.ifftn(input, axes=dims, norm=_FORWARD_NORMS[1 - damping])
+        return scipy_for(xp, "fft").fftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
+    return scipy_for(xp, "fft").ifftn(input, axes=dims, norm=_FORWARD_NORMS[1 - damping])
 
 
 def _half_spectrum_rule(input: Tensor, dims: Shape, damping: float) -> Spec:
@@ -60,7 +60,7 @@ def _half_spectrum_grad(grad: Tensor, input_shape: Shape, dims: Shape, damping: 
 
 @primitive(_half_spectrum_rule, "FftR2CBackward0", {"input": _half_spectrum_grad}, widen=True)
 def half_spectrum(xp: Any, input: Array, dims: Shape, damping: float) -> Array:
-    return xp.fft.rfftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
+    return scipy_for(xp, "fft").rfftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
 
 
 def _real_signal_rule(input: Tensor, dims: Shape, damping: float, length: int) -> Spec:
@@ -77,7 +77,11 @@ def _real_signal_grad(grad: Tensor, dims: Shape, damping: float, length: int) ->
 @primitive(_real_signal_rule, "FftC2RBackward0", {"input": _real_signal_grad}, widen=True)
 def real_signal(xp: Any, input: Array, dims: Shape, damping: float, length: int) -> Array:
     sizes = [*[input.shape[dim] for dim in dims[:-1]], length]
-    return xp.fft.irfftn(input, sizes, dims, _FORWARD_NORMS[1 - damping])
+    return scipy_for(xp, "fft").irfftn(input, sizes, dims, _FORWARD_NORMS[1 - damping])
+
+
+for _transform in (complex_transform, half_spectrum, real_signal):
+    _transform.along = lambda dims, *rest: dims
 
 
 def _framing(name: str, like: Tensor, n_fft: int, hop: Any, width: Any, window: Tensor | None) -> tuple[int, Tensor]:

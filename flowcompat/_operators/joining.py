@@ -14,9 +14,9 @@ from flowcompat._core.dispatch import composite
 from flowcompat._core.form import Form, form_of
 from flowcompat._core.geometry import wrap_dim
 from flowcompat._core.mutation import assign
-from flowcompat._core.primitive import different_devices, fused
+from flowcompat._core.primitive import common_backend, different_devices, fused
 from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor, allocate_as, forms
+from flowcompat._core.tensor import Tensor, allocate, allocate_as, forms
 from flowcompat._operators.reshaping import atleast_1d, atleast_2d, atleast_3d
 from flowcompat._operators.views import replaced
 

@@ -46,7 +46,7 @@ def _product(xp: Any, addend: Array | None, input: Array, other: Array) -> Array
 
 def _laid_out_as(strides: Shape, left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, transposed in memory if `strides` are, so that a weight's gradient needs no copy."""
-    return (right.mT @ left.mT).mT if strides[-2] == 1 and strides[-1] != 1 else left @ right
+    return _bmm(None, right.mT, left.mT).mT if strides[-2] == 1 and strides[-1] != 1 else _bmm(None, left, right)
 
 
 _GRADS = {

@@ -103,6 +103,9 @@ def _topk(xp: Any, input: Array, k: int, dim: int, largest: bool) -> tuple[Array
     return xp.take_along_axis(values, order, dim), xp.take_along_axis(chosen, order, dim)
 
 
+_topk.along = lambda k, dim, largest: [dim]
+
+
 @composite(*BOTH)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """The `k` largest or smallest elements along `dim`, with their indices. They always come sorted."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import flowcompat as flow
 from flowcompat._core.tensor import Tensor
 from flowcompat.nn import functional as F
+from flowcompat.nn._gates import gru_step, lstm_step
 
 State = tuple[Tensor, ...]  # The hidden state, followed in an LSTM by the cell state.
 
@@ -21,21 +22,6 @@ class Weights(NamedTuple):
     bias_ih: Tensor | None = None
     bias_hh: Tensor | None = None
     weight_hr: Tensor | None = None
-
-
-def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
-
-
-def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    width = state[0].shape[-1]
-    input_gates, input_candidate = from_input.split([2 * width, width], -1)
-    hidden_gates, hidden_candidate = from_hidden.split([2 * width, width], -1)
-    reset, keep = (input_gates + hidden_gates).sigmoid().chunk(2, -1)
-    candidate = (input_candidate + reset * hidden_candidate).tanh()
-    return (candidate + keep * (state[0] - candidate),)
 
 
 class Cell(NamedTuple):
@@ -51,8 +37,8 @@ class Cell(NamedTuple):
 
 
 CELLS = {
-    "LSTM": Cell(4, _lstm),
-    "GRU": Cell(3, _gru),
+    "LSTM": Cell(4, lambda from_input, from_hidden, state: lstm_step(from_input + from_hidden, state[1])),
+    "GRU": Cell(3, lambda from_input, from_hidden, state: (gru_step(from_input, from_hidden, state[0]),)),
     "RNN_TANH": Cell(1, lambda from_input, from_hidden, state: ((from_input + from_hidden).tanh(),)),
     "RNN_RELU": Cell(1, lambda from_input, from_hidden, state: ((from_input + from_hidden).relu(),)),
 }

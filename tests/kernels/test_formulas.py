@@ -29,7 +29,9 @@ SPECIAL = [
 ]
 
 
-@pytest.mark.parametrize("name", "exp expm1 log log1p tanh sigmoid erf sqrt rsqrt reciprocal floor sign relu".split())  # noqa: SIM905
+@pytest.mark.parametrize(
+    "name", "exp expm1 log log1p tanh sigmoid erf sin cos sqrt rsqrt reciprocal floor sign relu".split()
+)  # noqa: SIM905
 def test_functions_are_good_to_a_few_ulps(tuned, name):
     magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 5000), np.linspace(0, 12, 20000), np.linspace(12, 87, 3000)])
     input = flow.from_numpy(np.concatenate([magnitudes, -magnitudes, SPECIAL]).astype(np.float32))
@@ -85,6 +87,24 @@ def test_overlapping_operands_are_read_before_they_are_written(tuned):
 def test_permuted_copies(tuned, order):
     for shape in [(3, 131, 70), (17, 5, 200)]:
         agrees(tuned, "copy", lambda input: input.permute(order).contiguous(), noise(*shape))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_ops_along_one_dimension(tuned, dim):
+    input = noise(21, 37, 18, 2).round()[..., 0]
+    input[3:5, 4:6, 5:7] = math.nan
+    agrees(tuned, "flip", flow.flip, input, [dim, dim - 1])
+    agrees(tuned, "cumsum", flow.cumsum, input, dim)
+    agrees(tuned, "max", lambda x: tuple(x.max(dim)), input)
+    agrees(tuned, "argmin", lambda x: x.argmin(dim, keepdim=True), input)
+    agrees(tuned, "along", lambda x: tuple(x.topk(3, dim)), input)
+    agrees(tuned, "along", lambda x: flow.view_as_real(flow.fft.rfft(x, dim=dim)), noise(21, 37, 18))
+
+
+def test_ops_with_no_generated_form_are_shared_among_threads(tuned):
+    agrees(tuned, "elementwise", flow.atan2, noise(9, 1, 33), noise(5, 33))
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        flow.arange(100) // flow.arange(100)
 
 
 @pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1), (0, 1, 2)])

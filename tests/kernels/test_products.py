@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 import flowcompat as flow
+from flowcompat._devices.cpu import derived
 from flowcompat.nn import functional as F
 from tests.kernels.reference import agrees, noise
 
@@ -77,3 +78,14 @@ def test_attention_with_shared_heads(tuned, queries, dtype):
 
     query, key = noise(2, 6, queries, 24, dtype=dtype), noise(2, 2, 31, 24, dtype=dtype)
     agrees(tuned, "attention", attend, query, key, key.flip(2))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_weight_is_read_in_bfloat16_only_while_that_changes_nothing(tuned, exact):
+    input, weight = noise(2, 300), noise(257, 300).bfloat16().float()
+    weight[-1, -1] = 1 if exact else 1.0001
+    first, *later = (F.linear(input, weight) for _ in range(3))
+    assert all(result.equal(first) for result in later)
+    assert any(flow.is_tensor(note) for note in derived.kept_for(weight).values()) == exact
+    weight.data[0] += 0.3
+    agrees(tuned, "product", F.linear, input, weight)

@@ -152,7 +152,8 @@ class OpNode(Node):
                 "Trying to backward through the graph a second time (or directly access saved tensors after they "
                 "have already been freed). Specify retain_graph=True on the first call if you need to."
             )
-        return _restore(self.saved[name], self)
+        value = self.saved[name]
+        return value.unpack(self) if type(value) in (SavedTensor, _SavedSequence) else value
 
     def apply(self, grads: Gradients, needed: Sequence[bool]) -> Gradients:
         known: dict[str, Any] = {"grad": grads[0]}
@@ -176,7 +177,10 @@ class OpNode(Node):
         return [results[place] if need else None for place, need in zip(self.places, needed)]
 
     def release(self) -> None:
-        self.saved = {name: value for name, value in self.saved.items() if not _holds_tensor(value)}
+        saved = self.saved
+        for name, value in list(saved.items()):
+            if type(value) is SavedTensor or (type(value) is _SavedSequence and _holds_tensor(value)):
+                del saved[name]
 
     def __getattr__(self, attribute: str) -> Any:
         """`_saved_dim` and the like, which pruning tools read."""

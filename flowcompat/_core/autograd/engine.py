@@ -70,7 +70,7 @@ class BackwardPass:
         try:
             with setting(grad=create_graph, handlers=False, autocast=None):
                 for edge, seed in zip(self.roots, seeds):
-                    self._deliver(edge, conform(seed, edge, "GraphRoot"))
+                    self._deliver(edge, conform(seed, edge, edge[0]))
                 ready = [(-node.order, node) for node in self.buffers if not self.waiting[node]]
                 heapq.heapify(ready)
                 while ready:
@@ -101,7 +101,8 @@ class BackwardPass:
             return
         if grads is None:
             grads = [None] * len(node.outputs)
-        self._show_to_tensors(node, grads)
+        if node.tensor_hooks or node.retained or (type(node) is AccumulateGrad and node.variable._autograd.hooks):
+            self._show_to_tensors(node, grads)
         needed = [edge is not None and (useful is None or edge[0] in useful) for edge in node.edges]
         if self.capture and node in self.target_nodes:
             self.captured.update(((node, place), grad) for place, grad in enumerate(grads))
@@ -109,11 +110,10 @@ class BackwardPass:
                 return
         if node.pre_hooks:
             grads = list(_through_hooks(node.pre_hooks, tuple(grads)))
-        results: Any = _apply(node, grads, needed)
-        results = [
-            conform(result, edge, node.name()) if need and edge and result is not None else None
-            for result, edge, need in zip(results, node.edges, needed)
-        ]
+        results: Any = list(_apply(node, grads, needed))
+        for place, edge in enumerate(node.edges):
+            if results[place] is not None:
+                results[place] = conform(results[place], edge, node) if needed[place] and edge else None
         if node.post_hooks:
             results = _through_hooks(node.post_hooks, tuple(results), tuple(grads))
         if state.detect_anomaly and state.anomaly_checks_nan:
@@ -142,7 +142,8 @@ class BackwardPass:
 def _apply(node: Node, grads: list[Tensor | None], needed: Sequence[bool]) -> Gradients:
     if type(node) is AccumulateGrad:
         # Passes on several threads may share a leaf.
-        with vars(history(node.variable)).setdefault("lock", threading.RLock()):
+        record = vars(node.variable._autograd)
+        with record.get("lock") or record.setdefault("lock", threading.RLock()):
             return node.apply(grads, needed, _is_exclusive(grads))
     if grads[0] is None and not node.runs_without_gradients and all(grad is None for grad in grads):
         return [None] * len(needed)

@@ -255,7 +255,7 @@ def hooks_of(tensor: Tensor) -> dict[int, Callable[..., Any]]:
     return record.hooks
 
 
-def conform(grad: Tensor, edge: Edge, source: str) -> Tensor:
+def conform(grad: Tensor, edge: Edge, source: Node) -> Tensor:
     """Undo broadcasting and promotion, so that gradient rules need not."""
     output = edge[0].outputs[edge[1]]
     assert output is not None
@@ -264,7 +264,7 @@ def conform(grad: Tensor, edge: Edge, source: str) -> Tensor:
         given = grad._array.shape
         if len(given) < len(shape) or any(own not in (1, got) for own, got in zip(shape[::-1], given[::-1])):
             raise RuntimeError(
-                f"Function {source} returned an invalid gradient - got {list(given)} "
+                f"Function {source.name()} returned an invalid gradient - got {list(given)} "
                 f"but expected shape compatible with {list(shape)}"
             )
         grad = grad.sum_to_size(shape)
@@ -314,7 +314,7 @@ class CopySlices(Node):
         if old is None:
             part.zero_()
         else:
-            part.copy_(conform(old, (self.change, 0), self.change.name()))
+            part.copy_(conform(old, (self.change, 0), self.change))
         return [whole, *others]
 
     def release(self) -> None:

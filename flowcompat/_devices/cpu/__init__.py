@@ -7,7 +7,7 @@ import operator
 from flowcompat._codegen.trace import REDUCTIONS
 from flowcompat._core.backend import CPU
 from flowcompat._core.dispatch import export
-from flowcompat._devices.cpu import addressed, attention, convolution, formulas, products, windows
+from flowcompat._devices.cpu import addressed, attention, convolution, formulas, lines, products, sharing, windows
 from flowcompat._devices.cpu.memory import buffers
 from flowcompat._devices.cpu.pool import pool
 
@@ -23,6 +23,13 @@ CPU.tuned.update(
     correlate=convolution.correlate,
     max_pool=convolution.max_pool,
     attention=attention.attention,
+    cumsum=lines.cumsum,
+    max=lines.extreme("max", with_values=True),
+    min=lines.extreme("min", with_values=True),
+    argmax=lines.extreme("max", with_values=False),
+    argmin=lines.extreme("min", with_values=False),
+    flip=formulas.flip,
+    along=sharing.along,
     read=addressed.read,
     write=addressed.writer("write"),
     add_at=addressed.writer("add"),

@@ -172,7 +172,7 @@ def _plan(given: tuple[Form, ...], causal: bool, target: Target, threads: int) -
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Any:
-    if query._array.size + key._array.size < policy.fused:
+    if query._array.size + key._array.size < policy.layers:
         return None
     tensors = [x if x._kind.contiguous or x._strides[-1] == 1 else x.contiguous() for x in (query, key, value)]
     plan = _plan(forms(tensors if mask is None else [*tensors, mask]), is_causal, *setup())

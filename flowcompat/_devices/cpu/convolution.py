@@ -16,6 +16,7 @@ from flowcompat._core import dtypes
 from flowcompat._core.autograd.engine import running
 from flowcompat._core.backend import CPU, Array, Shape
 from flowcompat._core.device import channels_last
+from flowcompat._core.geometry import contiguous_strides
 from flowcompat._core.mutation import assign
 from flowcompat._core.primitive import Spec
 from flowcompat._core.sliding import Sliding
@@ -30,6 +31,7 @@ from flowcompat._devices.cpu.products import as_float32, as_specified, float32_a
 
 _LONGEST = 1 << 30  # positions along a row are 32-bit in the kernels
 _FEW_POSITIONS = 256  # up to here, transposing a weight as it is packed beats doing so once beforehand
+_SMALL_IMAGE = 100  # positions
 _SWAPPED = 16
 _NO_LOOP = (1, 0, 0, 0, 0)
 
@@ -42,7 +44,7 @@ def _is_worth_it(spec: Spec, how: Sliding, *tensors: Tensor) -> bool:
         is_single_or_half(spec.dtype)
         and len(spec.shape) <= 5
         and min(sizes) > 0
-        and sum(sizes) >= policy.fused
+        and sum(sizes) >= policy.layers
         and max(shape[-1] for shape in shapes) * (how.stride[-1] + how.dilation[-1]) + how.padding[-1] < _LONGEST
     )
 
@@ -69,18 +71,36 @@ def _plan_direct(
     return (right.patches is None and plan_either_way(product, target, threads)) or gemm.plan(product, target, threads)
 
 
+@planned
+def _plan_through_batch(
+    input: Shape, weight: Shape, swapped: bool, size: Shape, how: Sliding, biased: bool, target: Target, threads: int
+) -> Launch:
+    """One product for all the images. Its result has the channels first, then the batch."""
+    positions, rows, depth = math.prod(size), weight[0] // how.groups, math.prod(weight[1:])
+    flat = Patches.of((positions,), (positions,), (1,), Sliding((1,), (0,), (1,), 1))
+    patches = (_patch_matrix(input[2:], size, weight[2:], how).patches or flat).through_batch(*input[:2])
+    columns, left = input[0] * positions, Matrix(1, rows) if swapped else Matrix(depth, 1)
+    batches = [_NO_LOOP, _NO_LOOP, (how.groups, rows * depth, weight[1] * patches.strides[0], rows * columns, rows)]
+    operands = left, Matrix(0, 0, patches=patches), Matrix(columns, 1), Matrix(1, 0) if biased else None
+    return gemm.plan(Product(rows, columns, depth, *operands, batches), target, threads)
+
+
 def _directly(image: Array, weight: Array, bias: Array, size: Shape, how: Sliding, swapped: bool = False) -> Tensor:
-    """Of contiguous float32 arrays."""
+    """Of contiguous float32 arrays. The result may have any strides."""
     shape = (weight.shape[1] * how.groups, len(weight) // how.groups, *weight.shape[2:]) if swapped else weight.shape
-    result = allocate((len(image), shape[0], *size), dtypes.float32)
-    if shape[1] == 1 and how.groups > 1 and len(size) <= 2:
-        planes.plan(image.shape, result._array.shape, shape[2:], how, False, *setup())(
-            image, weight, bias, result._array
-        )
+    whole, positions = (len(image), shape[0], *size), math.prod(size)
+    depthwise = shape[1] == 1 and how.groups > 1 and len(size) <= 2
+    # Alone, a small image leaves lanes empty and reads all the weights for little work.
+    together = (
+        len(image) > 1 and positions < _SMALL_IMAGE and len(size) <= 2 and math.prod(shape[1:]) >= 64 and not depthwise
+    )
+    strides = (positions, len(image) * positions, *contiguous_strides(size)) if together else None
+    result = allocate(whole, dtypes.float32, CPU, strides)
+    if depthwise:
+        planes.plan(image.shape, whole, shape[2:], how, False, *setup())(image, weight, bias, result._array)
     else:
-        _plan_direct(image.shape, shape, swapped, size, how, bias is not None, *setup())(
-            weight, image, result._array, bias
-        )
+        plan = _plan_through_batch if together else _plan_direct
+        plan(image.shape, shape, swapped, size, how, bias is not None, *setup())(weight, image, result._array, bias)
     return result
 
 

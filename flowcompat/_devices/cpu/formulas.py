@@ -19,7 +19,7 @@ from flowcompat._core.form import Form, form_of
 from flowcompat._core.primitive import Spec
 from flowcompat._core.state import policy
 from flowcompat._core.tensor import Tensor, allocate_as, forms, wrap
-from flowcompat._devices.cpu import loops
+from flowcompat._devices.cpu import loops, sharing
 from flowcompat._devices.cpu.kernel import (
     Launch,
     divide_up,
@@ -35,6 +35,7 @@ from flowcompat._devices.cpu.transposes import plan_transpose
 
 _UNKNOWN = object()  # an argument that no kernel can take
 _TASK = 1 << 14  # elements: enough to be worth handing to another core
+_PARTS = 16
 _TRUTHS = frozenset(["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "isnan"])
 
 
@@ -120,16 +121,16 @@ def _launch(
 def _is_safe_target(target: Tensor, args: Sequence[Any]) -> bool:
     """Whether writing element by element gives what writing at the end would."""
     array = target._array
+    if target._storage is None:
+        return True
     if not target._kind.contiguous and 0 in target._strides:
         return False
     for other in args:
-        overlaps = isinstance(other, Tensor) and other._array is not array and np.may_share_memory(array, other._array)
-        if overlaps and (other.data_ptr(), other.dtype, other._layout()) != (
-            target.data_ptr(),
-            target.dtype,
-            target._layout(),
-        ):
-            return False
+        # One that has no storage yet is alone with its memory.
+        if isinstance(other, Tensor) and other._storage is not None and other._array is not array:
+            same = (other._form or other._find_form()) is (target._form or target._find_form())
+            if np.may_share_memory(array, other._array) and not (same and other.data_ptr() == target.data_ptr()):
+                return False
     return True
 
 
@@ -137,7 +138,10 @@ def _sorted_arguments(args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Array]
     """What a plan depends on, the arrays, and the numbers."""
     signature, arrays, numbers = [], [], []
     for arg in args:
-        if isinstance(arg, Tensor):
+        if type(arg) is float:
+            signature.append(NUMBER)
+            numbers.append(arg)
+        elif isinstance(arg, Tensor):
             signature.append(arg._form or arg._find_form())
             arrays.append(arg._array)
         elif isinstance(arg, (float, int)) and type(arg) is not bool:
@@ -226,8 +230,10 @@ _single_op = functools.cache(single_op)
 def elementwise(op: Elementwise, out: Tensor, operands: Sequence[Any], common: dtypes.dtype) -> Tensor | None:
     signature, arrays, numbers = _sorted_arguments(operands)
     launch = _plan_elementwise(op, signature, common, out._form or out._find_form(), *setup())
-    if launch is None or (out._storage is not None and not _is_safe_target(out, operands)):
+    if not _is_safe_target(out, operands):
         return None
+    if launch is None:
+        return sharing.elementwise(op, out, operands, common)
     launch(*arrays, out._array, *numbers)
     return out
 
@@ -239,6 +245,18 @@ def reduction(name: str) -> Callable[..., Tensor | None]:
     def tuned(spec: Spec, input: Tensor, dims: Shape, keepdim: bool) -> Tensor | None:
         if input._array.size < policy.elementwise or not dims or spec.dtype is not input._kind.dtype:
             return None
+        if (
+            math.prod(spec.shape) == 1
+            and input._array.size % _PARTS == 0
+            and input._array.size > 4 * _TASK
+            and spec.dtype is dtypes.float32
+        ):
+            # In equal parts first, since one row would be one task.
+            dense = input._array.ravel("K") if geometry.is_dense(*input._layout()) else None
+            parts = dense is not None and formula(
+                body, None, (wrap(dense.reshape(_PARTS, -1), input._kind.dense),), {"dims": (1,)}
+            )
+            input, dims = (parts, (0,)) if isinstance(parts, Tensor) else (input, dims)
         kept = formula(body, None, (input,), {"dims": tuple(dims)})
         if kept is None or spec.strides is not None or not kept._kind.contiguous:
             return None
@@ -265,3 +283,21 @@ def copy(out: Tensor, source: Tensor) -> Tensor | None:
         return None
     launch(source._array, out._array)
     return out
+
+
+@planned
+def _plan_flip(input: Form, dims: Shape, out: Form, target: Target, threads: int) -> Launch | None:
+    strides = tuple(-stride if dim in dims else stride for dim, stride in enumerate(input.strides))
+    return _plan_copy(Form(input.kind, input.shape, strides), out, target, threads)
+
+
+def flip(spec: Spec, input: Tensor, dims: Shape) -> Tensor | None:
+    if input._array.size < max(policy.elementwise, 2):
+        return None
+    result = spec.allocate(CPU)
+    source, out = forms([input, result])
+    launch = _plan_flip(source, dims, out, *setup())
+    if launch is None:
+        return None
+    launch(np.flip(input._array, dims), result._array)
+    return result

@@ -18,7 +18,7 @@ BATCH_LOOPS = 3
 _IN_PLACE = "in place"
 _CHUNK = 48  # rows that are packed, multiplied and written out together
 _DEPTH = 384  # six rows of the left operand this long stay in the first-level cache
-_WORTH_SHARING = 1 << 17  # multiplications
+_WORTH_SHARING = 1 << 20  # multiplications
 
 
 class Matrix(NamedTuple):

@@ -92,7 +92,7 @@ class Buffers:
         bisect.insort(self._by_size, (size, address))
 
     def _unlist(self, address: int) -> tuple[int, _Segment]:
-        size, segment = self._starting[address]
+        size = self._starting[address][0]
         place = bisect.bisect_left(self._by_size, (size, address))
         if self._by_size[place : place + 1] == [(size, address)]:
             del self._by_size[place]

@@ -11,11 +11,11 @@ from flowcompat._codegen.target import Target
 from flowcompat._core.backend import Shape
 from flowcompat._core.sliding import Sliding
 
-DESCRIPTION_WORDS = 19
+DESCRIPTION_WORDS = 21
 
 
 class Patches(NamedTuple):
-    """A row for each channel and tap, and a column for each output position. The input is contiguous, in 3-d."""
+    """A row for each channel and tap, and a column for each output position. The input is 3-d, with dense planes."""
 
     input: Shape
     output: Shape
@@ -23,13 +23,18 @@ class Patches(NamedTuple):
     stride: Shape
     padding: Shape
     dilation: Shape
+    strides: Shape  # between channels, and along the first dimension
 
     @classmethod
     def of(cls, input: Shape, output: Shape, kernel: Shape, how: Sliding) -> Patches:
         ones, zeros = (1,) * (3 - len(input)), (0,) * (3 - len(input))
-        return cls(
-            ones + input, ones + output, ones + kernel, ones + how.stride, zeros + how.padding, ones + how.dilation
-        )
+        size, spacing = ones + input, (ones + how.stride, zeros + how.padding, ones + how.dilation)
+        return cls(size, ones + output, ones + kernel, *spacing, (math.prod(size), math.prod(size[1:])))
+
+    def through_batch(self, batch: int, channels: int) -> Patches:
+        """Of images with fewer than three dimensions: the batch as the first."""
+        input, output = (batch, *self.input[1:]), (batch, *self.output[1:])
+        return self._replace(input=input, output=output, strides=(self.strides[0], channels * self.strides[0]))
 
     @property
     def taps(self) -> int:
@@ -55,7 +60,7 @@ def pack_patches(target: Target, variant: str) -> Routine:
     first_row, rows, first_column, columns = code.integer_parameters(4)
     destination, (pitch, panel_stride) = code.pointer_parameter(), code.integer_parameters(2)
     size, output, kernel, stride, padding, dilation = ([description[3 * n + dim] for dim in range(3)] for n in range(6))
-    taps, volume = description[DESCRIPTION_WORDS - 1], size[0] * size[1] * size[2]
+    volume, plane_stride, taps = (description[place] for place in range(18, DESCRIPTION_WORDS))
     source += first_row // taps * volume
     channels, width = rows // taps, lanes * (2 if step == 2 else 1)
     lane = code.vector([place // 2 if step == 2 else place for place in range(width)], I32)
@@ -82,7 +87,7 @@ def pack_patches(target: Target, variant: str) -> Routine:
                 with code.loop(kernel[2]) as dx:
                     x0 = corner[2] + dx * dilation[2]
                     mask = own & (spacing + x0.to(I32)).within(reach)
-                    start = source + ((z * size[1] + y) * size[2] + x0)
+                    start = source + (z * plane_stride + y * size[2] + x0)
                     row = vector + ((dz * kernel[1] + dy) * kernel[2] + dx) * pitch
                     for merges in (False, True):
                         with code.when(begin > 0 if merges else begin.equals(0)), code.loop(channels) as channel:

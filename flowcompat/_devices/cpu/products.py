@@ -14,9 +14,10 @@ from flowcompat._core.form import Form
 from flowcompat._core.geometry import broadcast_strides, contiguous_strides
 from flowcompat._core.mutation import assign, converted
 from flowcompat._core.primitive import Spec
-from flowcompat._core.state import policy
-from flowcompat._core.tensor import Tensor
+from flowcompat._core.state import policy, setting
+from flowcompat._core.tensor import Tensor, wrap
 from flowcompat._devices.cpu import gemm, tiles
+from flowcompat._devices.cpu.derived import derived, has_room_for, kept_for
 from flowcompat._devices.cpu.gemm import BATCH_LOOPS, Matrix, Product
 from flowcompat._devices.cpu.kernel import (
     Kernel,
@@ -37,11 +38,11 @@ _FEW_ROWS = 4
 
 
 @functools.cache
-def _few_rows_kernel(target: Target, dtype: str) -> Kernel:
+def _few_rows_kernel(target: Target, dtype: str, right_dtype: str) -> Kernel:
     k = Kernel("few_rows")
     rows, columns, depth, block = k.sizes("rows columns depth block")
     *batch, first = split_index(k.task, [*k.size_list("batches", BATCH_LOOPS)[1:], columns.divided_up(block)])
-    elements = {"left": dtype, "right": dtype, "out": dtype, "addend": "float32"}
+    elements = {"left": dtype, "right": right_dtype, "out": dtype, "addend": "float32"}
     left, right, out, addend = (
         k.array(ELEMENTS[element]) + dot(batch, k.size_list(f"{name}_batch", BATCH_LOOPS))
         for name, element in elements.items()
@@ -50,7 +51,7 @@ def _few_rows_kernel(target: Target, dtype: str) -> Kernel:
     width, right_pitch = (columns - first).at_most(block), k.size("right_pitch")
     k.call(tiles.copy_block(target, dtype), left, *k.size_list("left", 2), rows, depth, lines, depth, target.panel)
     k.call(
-        tiles.dot_rows(target, dtype),
+        tiles.dot_rows(target, right_dtype),
         rows,
         width,
         depth,
@@ -74,7 +75,7 @@ def _plan_few_rows(product: Product, target: Target, threads: int) -> Launch:
     batch = math.prod(loop[0] for loop in batches)
     block = even_blocks(columns, max(divide_up(1 << 15, depth), min(2048, columns * batch // (4 * threads))), 4)
     strides = {f"{name}_batch": [loop[n] for loop in batches] for n, name in enumerate(product._fields[3:7], 1)}
-    return _few_rows_kernel(target, right.dtype).launch(
+    return _few_rows_kernel(target, left.dtype, right.dtype).launch(
         batch * divide_up(columns, block),
         rows * (block + depth),
         **dict(zip(product._fields[:3], product[:3]), block=block, batches=[loop[0] for loop in batches], **strides),
@@ -148,7 +149,7 @@ def _plan(
         columns,
         depth,
         _with_unit_strides(Matrix(row_strides[0], strides[0][-1], dtype), rows, depth),
-        _with_unit_strides(Matrix(strides[1][-2], strides[1][-1], dtype), depth, columns),
+        _with_unit_strides(Matrix(strides[1][-2], strides[1][-1], right.dtype.name), depth, columns),
         _with_unit_strides(Matrix(row_strides[2], 1, dtype), rows, columns),
         None if addend is None else Matrix(row_strides[3], strides[3][-1]),
         padded_loops(loops, BATCH_LOOPS, 4),
@@ -189,10 +190,40 @@ def as_specified(result: Tensor, spec: Spec) -> Tensor:
 _FLOAT32 = CPU.kinds[dtypes.float32]
 
 
+@planned
+def _is_large_weight(form: Form) -> bool:
+    return form.dtype is dtypes.float32 and form.numel >= 1 << 16 and form.strides == (1, form.shape[0])
+
+
+def _in_half_the_bytes(weight: Tensor) -> Tensor:
+    """A bfloat16 copy of a weight that is used again and again, if that loses nothing. Otherwise the weight.
+
+    Many models are published in bfloat16 and run in float32, and a product with few rows only waits for memory.
+    """
+    kept = kept_for(weight)
+    if kept is None:
+        return weight
+    key = "halved", weight._form, weight._offset
+    found = kept.get(key)
+    if type(found) is Tensor:
+        return found
+    kept[key] = found is None  # True after the first use, False once it has been refused
+    if found and has_room_for(weight.nbytes // 2):
+        lines = weight._array.T.view("uint32")
+        if not any((lines[start : start + 64] & 0xFFFF).any() for start in range(0, len(lines), 64)):
+            with setting(grad=False, handlers=False):
+                array = derived(weight, "halved", lambda: converted(weight.mT, dtypes.bfloat16, CPU)._array)
+                kept[key] = wrap(array, CPU.kinds[dtypes.bfloat16]).mT
+            return kept[key]
+    return weight
+
+
 def product(spec: Spec, addend: Tensor | None, input: Tensor, other: Tensor) -> Tensor | None:
     if math.prod(spec.shape) * input._array.shape[-1] < policy.elementwise or spec.dtype.opmath is not dtypes.float32:
         return None
     addend = None if addend is None else as_float32(addend)
+    if input._array.size <= _FEW_ROWS * input._array.shape[-1] and _is_large_weight(other._form):
+        other = _in_half_the_bytes(other)
     added = None if addend is None else addend._form or addend._find_form()
     launch = _plan(spec, added, input._form, other._form, *setup())
     if launch is None:

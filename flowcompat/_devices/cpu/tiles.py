@@ -88,15 +88,19 @@ class _Multiply:
                 for vector, total in zip(vectors, totals):
                     total.set(vector.times_plus(factor, total.get()))
 
-        unrolled = self.depth - self.depth % 4
-        with code.loop(0, unrolled, _LINE) as start:
-            for source in lines:  # the rows of the next tile, which may be far away in memory
-                (source + (start + TILE_ROWS * self.left_pitch)).prefetch()
-            with code.loop(start, (start + _LINE).at_most(unrolled), 4) as k:
-                code.pointer_at(self.ahead.get()).prefetch(2)
-                self.ahead.add(self.ahead_step)
-                for offset in range(4):
-                    step(k + offset)
+        # Unless told otherwise, each tile fetches two of the rows that the next strip of tiles will need. All six at
+        # once would push the present ones out of the cache, when rows lie a power of two apart.
+        told, unrolled = self.ahead_step > 0, self.depth - self.depth % 4
+        next_row = self.left + (row + TILE_ROWS + column // self.target.panel % (TILE_ROWS // 2)) * self.left_pitch
+        ahead = code.variable(told.select(self.ahead.get(), next_row.address()))
+        stride, apart = told.select(self.ahead_step, 16), told.select(64, self.left_pitch * (4 * TILE_ROWS // 2))
+        with code.loop(0, unrolled, 4) as k:
+            code.pointer_at(ahead.get()).prefetch(2)
+            code.pointer_at(ahead.get() + apart).prefetch(2)
+            ahead.add(stride)
+            for offset in range(4):
+                step(k + offset)
+        self.ahead.add(self.ahead_step * (unrolled >> 2))
         with code.loop(unrolled, self.depth) as k:
             step(k)
         self.finish_tile(row, column, sums, masks)

@@ -122,7 +122,13 @@ def _plan(planes: int, axes: tuple[tuple[int, ...], ...], maxima: bool, target: 
 
 def _run(spec: Spec, input: Tensor, windows: Sequence[Any], indices: Tensor | None) -> Tensor | None:
     area, size = math.prod(along.size for along in windows), input._array.size
-    if len(windows) > 2 or not is_single_or_half(spec.dtype) or size < policy.fused or area >= 2**31 or 0 in spec.shape:
+    if (
+        len(windows) > 2
+        or not is_single_or_half(spec.dtype)
+        or size < policy.layers
+        or area >= 2**31
+        or 0 in spec.shape
+    ):
         return None
     if any(along.count.max() > _MOST_TAPS for along in windows):
         return None

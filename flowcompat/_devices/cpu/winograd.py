@@ -313,7 +313,7 @@ def _plan(
             out_height=output.shape[2],
             out_width=output.shape[3],
             weight_stride=_weight_stride(output.shape[1], channels, target),
-            ahead_step=min(64, divide_up(4 * block * channels, steps)),
+            ahead_step=min(128, divide_up(4 * block * channels, steps)),
             sums_stride=sums_stride,
         )
         launches.append((tiling.transforming(input, lines, padding, target, threads), back))
