@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -15,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):  # the workers fill the cores, so threads would only spin
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     chosen = config.getoption("--device")
     if chosen == "standin":
         standin.install()

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core.backend import Array, Shape, scipy_for
 from flowcompat._core.dispatch import composite
 from flowcompat._core.primitive import Spec, primitive
@@ -19,6 +21,11 @@ from flowcompat._operators.pointwise import BOTH, check_floating
 from flowcompat._operators.views import replaced
 
 _FORWARD_NORMS = {0: "backward", 0.5: "ortho", 1: "forward"}  # numpy's names, by damping
+
+
+def _library(xp: Any) -> Any:
+    """On the CPU scipy's, which takes several signals at once in vector registers."""
+    return scipy_for(xp, "fft") if xp is np else xp.fft
 
 
 def resized(input: Tensor, dims: Sequence[int], sizes: Sequence[int]) -> Tensor:
@@ -46,8 +53,8 @@ def complex_transform(xp: Any, input: Array, dims: Shape, damping: float, forwar
     if not dims:
         return input
     if forward:
-        return scipy_for(xp, "fft").fftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
-    return scipy_for(xp, "fft").ifftn(input, axes=dims, norm=_FORWARD_NORMS[1 - damping])
+        return _library(xp).fftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
+    return _library(xp).ifftn(input, axes=dims, norm=_FORWARD_NORMS[1 - damping])
 
 
 def _half_spectrum_rule(input: Tensor, dims: Shape, damping: float) -> Spec:
@@ -60,7 +67,7 @@ def _half_spectrum_grad(grad: Tensor, input_shape: Shape, dims: Shape, damping: 
 
 @primitive(_half_spectrum_rule, "FftR2CBackward0", {"input": _half_spectrum_grad}, widen=True)
 def half_spectrum(xp: Any, input: Array, dims: Shape, damping: float) -> Array:
-    return scipy_for(xp, "fft").rfftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
+    return _library(xp).rfftn(input, axes=dims, norm=_FORWARD_NORMS[damping])
 
 
 def _real_signal_rule(input: Tensor, dims: Shape, damping: float, length: int) -> Spec:
@@ -77,7 +84,7 @@ def _real_signal_grad(grad: Tensor, dims: Shape, damping: float, length: int) ->
 @primitive(_real_signal_rule, "FftC2RBackward0", {"input": _real_signal_grad}, widen=True)
 def real_signal(xp: Any, input: Array, dims: Shape, damping: float, length: int) -> Array:
     sizes = [*[input.shape[dim] for dim in dims[:-1]], length]
-    return scipy_for(xp, "fft").irfftn(input, sizes, dims, _FORWARD_NORMS[1 - damping])
+    return _library(xp).irfftn(input, sizes, dims, _FORWARD_NORMS[1 - damping])
 
 
 for _transform in (complex_transform, half_spectrum, real_signal):

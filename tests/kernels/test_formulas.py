@@ -30,8 +30,25 @@ SPECIAL = [
 
 
 @pytest.mark.parametrize(
-    "name", "exp expm1 log log1p tanh sigmoid erf sin cos sqrt rsqrt reciprocal floor sign relu".split()
-)  # noqa: SIM905
+    "name",
+    [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "tanh",
+        "sigmoid",
+        "erf",
+        "sin",
+        "cos",
+        "sqrt",
+        "rsqrt",
+        "reciprocal",
+        "floor",
+        "sign",
+        "relu",
+    ],
+)
 def test_functions_are_good_to_a_few_ulps(tuned, name):
     magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 5000), np.linspace(0, 12, 20000), np.linspace(12, 87, 3000)])
     input = flow.from_numpy(np.concatenate([magnitudes, -magnitudes, SPECIAL]).astype(np.float32))
