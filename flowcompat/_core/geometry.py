@@ -62,11 +62,9 @@ def wrap_dims(dims: Any, rank: int) -> Shape:
 
 def integers(given: Sequence[Any]) -> Shape:
     """The `*sizes` of a call, which are either the integers themselves or one sequence of them."""
-    if len(given) == 1 and isinstance(given[0], (tuple, list)):
-        given = given[0]
     for size in given:
         if type(size) is not int:
-            return tuple(map(operator.index, given))
+            return tuple(map(operator.index, size if len(given) == 1 and isinstance(size, (tuple, list)) else given))
     return tuple(given)
 
 

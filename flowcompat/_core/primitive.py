@@ -159,33 +159,29 @@ class Frequent(Primitive):
         super().__init__(*record)
         self._plans = Memo()
 
-    def _plan(self, args: Sequence[Any]) -> tuple[Backend, Spec, bool, int]:
-        """Then whether numpy takes the arrays as they are and gives the final form, and the operands' elements."""
+    def _plan(self, args: Sequence[Any]) -> tuple[Backend, Spec, int | None]:
+        """The last counts the operands' elements, if numpy can take their arrays and give the result as they are."""
         backend, spec = common_backend(self.name, args), self.rule(*args)
         spec.form = form_of(backend, spec.dtype, spec.shape, spec.strides)
-        elements = sum(arg._array.size for arg in args if isinstance(arg, Tensor))
-        narrow = any(arg.dtype.opmath is not arg.dtype for arg in args if isinstance(arg, Tensor))
-        return backend, spec, backend is CPU and spec.form.is_plain and not narrow, elements
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        direct = backend is CPU and spec.form.is_plain and all(each.dtype.opmath is each.dtype for each in tensors)
+        return backend, spec, sum(each.numel() for each in tensors) if direct else None
 
     def __call__(self, *args: Any) -> Any:
-        forms, arrays, tracked = [], [], False
-        for arg in args:
+        forms, arrays, tracked = [*args], [*args], False
+        for place, arg in enumerate(args):
             if isinstance(arg, Tensor):
-                forms.append(arg._form or arg._find_form())
-                arrays.append(arg._array)
-                tracked = tracked or arg._requires_grad or arg._base is not None
-            else:
-                forms.append(arg)
-                arrays.append(arg)
+                forms[place], arrays[place] = arg._form or arg._find_form(), arg._array
+                tracked = tracked or arg._requires_grad or (arg._base is not None and arg._base._requires_grad)
         key = tuple(forms)
-        backend, spec, direct, elements = self._plans.get(key) or self._plans.keep(key, self._plan(args))
+        backend, spec, elements = self._plans.get(key) or self._plans.keep(key, self._plan(args))
         node = self.derivative.begin(args) if tracked and state.grad and self.derivative else None
-        if not direct:
+        if elements is None:
             result = self.compute(backend, spec, args)
         elif elements < policy.layers or (result := self._tuned(backend, spec, args)) is None:
-            array = QUIET.copy().run(self.kernel, np, *arrays)
+            array, form = QUIET.copy().run(self.kernel, np, *arrays), spec.form
             exact = type(array) is np.ndarray and array.dtype is spec.dtype.numpy and array.flags.c_contiguous
-            result = wrap(array, spec.form.kind, spec.form) if exact else CPU.run(self._adopt, array, spec, CPU, ())
+            result = wrap(array, form.kind, form) if exact else CPU.run(self._adopt, np.asarray(array), spec, CPU, ())
         if node is not None:
             node.finish(result)
         return result

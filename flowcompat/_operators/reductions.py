@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from flowcompat._core import dtypes, geometry
 from flowcompat._core.backend import Array, Shape
 from flowcompat._core.dispatch import composite
@@ -62,6 +64,7 @@ def _total_rule(input: Tensor, dims: Shape, keepdim: bool) -> Spec:
     return Spec(reduced_shape(input._array.shape, dims, keepdim), accumulated(input._kind.dtype))
 
 
+_SHORT = 128  # terms that float32 adds up well enough in any order
 ACCUMULATORS = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 
 
@@ -69,7 +72,7 @@ def sum_array(input: Array, dims: Shape, keepdim: bool) -> Array:
     """A sum whose error does not grow with its length. It may come back in a wider dtype."""
     kind = input.dtype.kind
     if kind in "fc":
-        short = input.size <= 128 or group_size(input.shape, dims) <= 128
+        short = input.size <= _SHORT or group_size(input.shape, dims) <= _SHORT
         # numpy sums pairwise only along contiguous memory, and otherwise one element after another.
         if short or (dims[0] + len(dims) == input.ndim and input.flags.c_contiguous):
             return input.sum(dims, None, None, keepdim)
@@ -77,11 +80,13 @@ def sum_array(input: Array, dims: Shape, keepdim: bool) -> Array:
 
 
 def _sum(xp: Any, input: Array, dims: Shape, keepdim: bool) -> Array:
+    if xp is np and input.size <= _SHORT and input.dtype.kind == "f":
+        return np.add.reduce(input, dims, None, None, keepdim)  # past the Python inside `ndarray.sum`
     return sum_array(input, dims, keepdim)
 
 
 def _mean(xp: Any, input: Array, dims: Shape, keepdim: bool) -> Array:
-    return sum_array(input, dims, keepdim) / group_size(input.shape, dims)
+    return _sum(xp, input, dims, keepdim) / group_size(input.shape, dims)
 
 
 def _prod(xp: Any, input: Array, dims: Shape, keepdim: bool) -> Array:

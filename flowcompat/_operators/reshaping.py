@@ -78,11 +78,11 @@ _view_of_copy = view_op("UnsafeViewBackward0", _reshape_grad)(_reshaped)
 @composite("Tensor")
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: Any = None) -> Tensor:
     """A view with another shape, or of the same bytes as another dtype."""
-    if len(sizes) == 1 and type(sizes[0]) is dtypes.dtype:
-        return view_as_dtype(input, sizes[0])
-    if dtype is not None and not sizes and size is None:
+    if not sizes and dtype is not None and size is None:
         return view_as_dtype(input, dtypes.as_dtype(dtype))
-    result = _view(input, sizes_of(sizes, size))
+    if sizes and type(sizes[0]) is dtypes.dtype and len(sizes) == 1:
+        return view_as_dtype(input, sizes[0])
+    result = _view(input, integers(sizes) if sizes and size is None else sizes_of(sizes, size))
     if result is None:
         raise RuntimeError(
             "view size is not compatible with input tensor's size and stride (at least one dimension spans across "

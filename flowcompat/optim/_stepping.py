@@ -8,6 +8,7 @@ from typing import Any
 
 import flowcompat as flow
 from flowcompat._core.formula import Formula
+from flowcompat._core.mutation import note_write
 from flowcompat._core.tensor import Tensor
 from flowcompat.optim.optimizer import Optimizer, ParamsT, _get_scalar_dtype, _use_grad_for_differentiable
 
@@ -56,6 +57,15 @@ def _options_of(group: dict[str, Any]) -> Options:
 def scalar(value: Any) -> Tensor:
     """A number kept in an optimizer's state, in the form that torch expects there."""
     return flow.tensor(float(value), dtype=_get_scalar_dtype(), device="cpu")
+
+
+def _counted(step: Tensor) -> float:
+    """Add 1 to a parameter's count of steps, and give it."""
+    if not step.is_cpu or step.requires_grad:
+        return step.add_(1).item()
+    count = step._array[...] = step._array.item() + 1  # a tenth of the cost of an op, once for each parameter
+    note_write(step)
+    return count
 
 
 def unless_zero(value: Any) -> Any:
@@ -136,7 +146,7 @@ class ParameterwiseOptimizer(Optimizer):
         state = self.state[param]
         if not state:
             state.update(step=scalar(0), **self._initial_state(param, options))
-        self._update(param, grad, state, state["step"].add_(1).item(), options)
+        self._update(param, grad, state, _counted(state["step"]), options)
 
 
 @flow.no_grad()

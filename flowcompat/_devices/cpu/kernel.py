@@ -75,6 +75,7 @@ class Kernel(Code):
 
 
 _NULL = ctypes.create_string_buffer(DATA_FIELD + 8)  # reads as an array whose data pointer is null
+_NULL_ADDRESS = ctypes.addressof(_NULL)
 
 
 class Launch:
@@ -86,18 +87,16 @@ class Launch:
         self.start = (pack, scratch_bytes, tasks, kernel.address, host_address(sizes))
 
     def __call__(self, *operands: Any) -> None:
-        words = list(operands)
-        for place in range(self.arrays):
-            array = operands[place]
-            words[place] = id(array) if type(array) is ndarray else _stand_in(array)
-        pool.run(*self.start, *words)
+        arrays = operands[: self.arrays]
+        words = [id(array) if type(array) is ndarray else _stand_in(array) for array in arrays]
+        pool.run(*self.start, *words, *operands[self.arrays :])
 
 
 def _stand_in(array: Any) -> int:
     if array is not None:
         host_address(array)  # raises for a tensor whose storage is gone
         raise TypeError(f"a kernel cannot read a {type(array).__name__}")
-    return ctypes.addressof(_NULL)
+    return _NULL_ADDRESS
 
 
 def setup() -> tuple[target.Target, int]:

@@ -43,9 +43,9 @@ _COMBINE = {"sum": _plus, "mean": _plus, "amax": numerics.maximum, "amin": numer
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "amax": -math.inf, "amin": math.inf}
 
 
-def vector_width(target: Target, reduces: bool, across_rows: bool) -> int:
-    """Wider than a register where sums would otherwise wait on each other, or a cache line be half used."""
-    return max(32, target.lanes) if across_rows else target.lanes * (2 if reduces else 1)
+def vector_width(target: Target, reduces: bool, across_rows: bool, costly: bool = False) -> int:
+    """Wider than a register where steps would otherwise wait on each other, or a cache line be half used."""
+    return max(32, target.lanes) if across_rows else target.lanes * (2 if reduces else 4 if costly else 1)
 
 
 class _Writer:
@@ -56,7 +56,8 @@ class _Writer:
         self.operands, self.across_rows = operands, across_rows
         self.first_output = len(operands) - len(self.results)
         self.reductions = [place for place in self.needed(self.results, True) if self.steps[place].op in REDUCTIONS]
-        self.width = vector_width(target, bool(self.reductions), across_rows)
+        costly = any(step.op in numerics.COSTLY for step in self.steps)
+        self.width = vector_width(target, bool(self.reductions), across_rows, costly)
         self.levels: list[int] = []
         for op, inputs, detail in self.steps:
             own = operands[detail].level if op == "tensor" else PER_ROW

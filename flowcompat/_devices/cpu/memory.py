@@ -50,15 +50,22 @@ class Buffers:
             return np.empty(shape, array_type)
         size += -size % _GRAIN
         with self._lock:
-            while self._returned:
-                self._free(*self._lent.pop(id(self._returned.pop()))[1:])
-            address, segment = self._take(size)
+            address, segment = self._just_returned(size) or self._take(size)
             # Every view keeps the first array of its chain alive, and the memoryview makes this one the first.
             lease = np.frombuffer(segment.bytes, np.uint8, size, address - segment.start)
             # A built-in as the callback: Python code there would swallow a Ctrl-C that came at that moment.
             reference = weakref.ref(lease, self._returned.append)
             self._lent[id(reference)] = reference, address, size, segment
         return np.ndarray(shape, array_type, lease)
+
+    def _just_returned(self, size: int) -> tuple[int, _Segment] | None:
+        """A block of this very size that came back lately, and so is still in the cache. Others are freed on the way."""
+        while self._returned:
+            _, address, own, segment = self._lent.pop(id(self._returned.pop()))
+            if own == size:
+                return address, segment
+            self._free(address, own, segment)
+        return None
 
     def _take(self, size: int) -> tuple[int, _Segment]:
         place = bisect.bisect_left(self._by_size, (size, 0))

@@ -25,7 +25,7 @@ from flowcompat._core.backend import host_address
 # Words of the board. Those that different threads write lie on different cache lines.
 _KERNEL, _OPERANDS, _SIZES, _SCRATCH, _SCRATCH_BYTES, _THREADS = range(6)
 _ROUND, _STOP, _UNFINISHED, _RUNS, _LINE = 16, 17, 32, 48, 16
-# A launch is one block of words: board, scratch, scratch bytes for each thread, tasks, kernel, sizes, then the operands.
+# A launch is one block of words: board, scratch, its bytes for each thread, tasks, kernel, sizes, then the operands.
 REQUEST_WORDS = 6
 _SPINS = 50_000  # about a millisecond: longer than the Python between two ops, shorter than anyone would notice
 
