@@ -228,7 +228,8 @@ def primitive(
     """Make an op of a kernel `(xp, *arguments)`, which gets arrays where the op gets tensors.
 
     `rule(*arguments)` raises on bad input, and returns a Spec or a tuple of them. With `widen`, half-precision
-    arrays reach the kernel as float32. The result is converted and laid out as the rule says. See `Frequent` for `frequent`.
+    arrays reach the kernel as float32. The result is converted and laid out as the rule says.
+    See `Frequent` for `frequent`.
     """
     return lambda kernel: (Frequent if frequent else Primitive)(kernel, rule, node, grads, widen)
 

@@ -55,10 +55,10 @@ def _bias_grad(grad: Tensor) -> Tensor:
     ),
     "ConvolutionBackward0",
     {
-        "input": lambda grad, weight, input_shape, how: _convolve_transposed(
+        "input": lambda grad, weight, input_shape, how: _convolve_transposed(  # type: ignore[has-type]
             grad, weight.conj(), None, input_shape[2:], how
         ),
-        "weight": lambda grad, input, weight_shape, how: _correlate(input.conj(), grad, weight_shape[2:], how),
+        "weight": lambda grad, input, weight_shape, how: _correlate(input.conj(), grad, weight_shape[2:], how),  # type: ignore[has-type]
         "bias": _bias_grad,
     },
     widen=True,
@@ -81,7 +81,7 @@ def _transposed_rule(input: Tensor, weight: Tensor, bias: Tensor | None, size: S
     "ConvolutionBackward0",
     {
         "input": lambda grad, weight, input_shape, how: _convolve(grad, weight.conj(), None, input_shape[2:], how),
-        "weight": lambda grad, input, weight_shape, how: _correlate(grad, input.conj(), weight_shape[2:], how),
+        "weight": lambda grad, input, weight_shape, how: _correlate(grad, input.conj(), weight_shape[2:], how),  # type: ignore[has-type]
         "bias": _bias_grad,
     },
     widen=True,

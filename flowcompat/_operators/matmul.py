@@ -49,7 +49,7 @@ def _laid_out_as(strides: Shape, left: Tensor, right: Tensor) -> Tensor:
     return _bmm(None, right.mT, left.mT).mT if strides[-2] == 1 and strides[-1] != 1 else _bmm(None, left, right)
 
 
-_GRADS = {
+_GRADS: dict[str, Any] = {
     "input": lambda grad, other, input_strides: _laid_out_as(input_strides, grad, other.mH),
     "other": lambda grad, input, other_strides: _laid_out_as(other_strides, input.mH, grad),
     "addend": lambda grad: grad,

@@ -81,7 +81,7 @@ def sum_array(input: Array, dims: Shape, keepdim: bool) -> Array:
 
 def _sum(xp: Any, input: Array, dims: Shape, keepdim: bool) -> Array:
     if xp is np and input.size <= _SHORT and input.dtype.kind == "f":
-        return np.add.reduce(input, dims, None, None, keepdim)  # past the Python inside `ndarray.sum`
+        return xp.add.reduce(input, dims, None, None, keepdim)  # past the Python inside `ndarray.sum`
     return sum_array(input, dims, keepdim)
 
 

@@ -171,17 +171,19 @@ def _phases(size: int, taps: int, stride: int, padding: int, dilation: int) -> l
 
 @functools.cache
 def _swapping_kernel() -> Kernel:
-    """From (group, a, b, all taps) to (group, b, a, chosen taps). A task is a few of b."""
+    """From (group, a, b, all taps) to (group, b, a, chosen taps). A task is a few of a: whole cache lines."""
     k = Kernel("swap_channels")
     weight, out = k.array(), k.array()
     first, second, taps, chosen = k.sizes("first second taps chosen")
     picks = k.array(I64)
-    group, start = split_index(k.task, [second.divided_up(_SWAPPED)])
-    with k.loop(first) as a, k.loop(chosen) as tap:
-        source = weight + ((group * first + a) * second * taps + picks[tap])
-        (source + (4 * second + start * _SWAPPED + tap) * taps).prefetch()
-        with k.loop(start * _SWAPPED, ((start + 1) * _SWAPPED).at_most(second)) as b:
-            out[((group * second + b) * first + a) * chosen + tap] = source[b * taps]
+    group, start = split_index(k.task, [first.divided_up(_SWAPPED)])
+    start, count = start * _SWAPPED, (first - start * _SWAPPED).at_most(_SWAPPED)
+    with k.loop(second) as b, k.loop(chosen) as tap:
+        source = weight + (((group * first + start) * second + b) * taps + picks[tap])
+        place = out + (((group * second + b) * first + start) * chosen + tap)
+        (place + 4 * first * chosen + tap * _SWAPPED).prefetch()
+        with k.loop(count) as a:
+            place[a * chosen] = source[a * second * taps]
     return k
 
 
@@ -189,7 +191,7 @@ def _swapping_kernel() -> Kernel:
 def _plan_swap(shape: Shape, groups: int, taps: tuple[Shape, ...]) -> tuple[Launch, Array]:
     picks = np.ravel_multi_index(np.ix_(*taps), shape[2:]).astype(np.int64).ravel()
     sizes = {"first": shape[0] // groups, "second": shape[1], "taps": math.prod(shape[2:]), "chosen": picks.size}
-    return _swapping_kernel().launch(groups * divide_up(shape[1], _SWAPPED), **sizes), picks
+    return _swapping_kernel().launch(groups * divide_up(shape[0] // groups, _SWAPPED), **sizes), picks
 
 
 def _tensor(array: Array) -> Tensor:

@@ -189,7 +189,7 @@ def _plan_formula(
         if not usable or [each.shape for each in targets] != [each.shape for each in results]:
             return None
     launch = _launch(traced[0], inputs, targets or results, targets is None, target, threads)
-    return launch and (launch, results, traced[1])
+    return None if launch is None else (launch, results, traced[1])
 
 
 def formula(body: Callable[..., Any], targets: Sequence[Tensor] | None, args: Sequence[Any], constants: Any) -> Any:

@@ -149,8 +149,12 @@ def plan(product: Product, target: Target, threads: int) -> Launch:
         depth_block = depth if depth * columns <= target.cache_floats else 16
         column_block = even_blocks(columns, min(4096, max(256, divide_up(columns * batch, threads))), target.panel)
     else:
-        depth_block = even_blocks(depth, _DEPTH, right.patches.taps if right.patches else 16)
-        column_block = even_blocks(columns, min(512, target.cache_floats // depth_block), target.panel)
+        # A few more columns than fit are better taken whole, and less deep, than cut into two uneven tasks.
+        whole = columns <= 2 * target.cache_floats // _DEPTH
+        deepest = min(_DEPTH, target.cache_floats // columns) if whole else _DEPTH
+        depth_block = even_blocks(depth, deepest, right.patches.taps if right.patches else 16)
+        widest = columns if whole else min(512, target.cache_floats // depth_block)
+        column_block = even_blocks(columns, widest, target.panel)
     unit = left.patches.taps if left.patches else TILE_ROWS * (1 if out.is_plain else 4)
     chunk = round_up(_CHUNK, math.lcm(unit, 2))
     tasks = batch * divide_up(columns, column_block)

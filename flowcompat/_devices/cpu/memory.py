@@ -59,13 +59,15 @@ class Buffers:
         return np.ndarray(shape, array_type, lease)
 
     def _just_returned(self, size: int) -> tuple[int, _Segment] | None:
-        """A block of this very size that came back lately, and so is still in the cache. Others are freed on the way."""
+        """The latest block of this very size to come back, which is still in the cache. The others are freed."""
+        found = None
         while self._returned:
             _, address, own, segment = self._lent.pop(id(self._returned.pop()))
-            if own == size:
-                return address, segment
-            self._free(address, own, segment)
-        return None
+            if own == size and found is None:
+                found = address, segment
+            else:
+                self._free(address, own, segment)
+        return found
 
     def _take(self, size: int) -> tuple[int, _Segment]:
         place = bisect.bisect_left(self._by_size, (size, 0))

@@ -375,15 +375,8 @@ def _plan_correlation(input: Form, output: Form, padding: Shape, size: int, targ
     for lines in tiling.slabs(input.shape[0]):
         operands = Matrix(1, _pitch(outputs)), Matrix(_pitch(channels), 1), sums, sums if lines.start else None
         product = gemm.plan(Product(outputs, channels, len(lines) * tiling.across, *operands, batches), target, threads)
-        launches.append(
-            (
-                *(
-                    tiling.transforming(*each, target, threads)
-                    for each in ((output, lines, None), (input, lines, padding))
-                ),
-                product,
-            )
-        )
+        of_output = tiling.transforming(output, lines, None, target, threads)
+        launches.append((of_output, tiling.transforming(input, lines, padding, target, threads), product))
     finish = _weight_gradient_kernel(target, size).launch(
         outputs, 9 * (channels + _GROUP), channels=channels, point_stride=strides[2]
     )
